@@ -1,0 +1,51 @@
+# make all [VOC=dir] [RECIPE=name] [OUT=dir] [SET="svm.c=0.01 detect.nms=0.4"]
+#          [CACHE=dir] [DEVICE=cpu] [WORKERS=n]
+#
+# Every target is phony: the rcnn command alone decides what is fresh.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+STAGES := propose extract train-svm train-bbox detect evaluate status
+
+# The values reach the shell through the environment, so no character in them is ever syntax.
+VARIABLES := VOC RECIPE OUT SET CACHE DEVICE WORKERS
+$(foreach name,$(VARIABLES),$(eval override export $(name) := $$(value $(name))))
+OPTIONS = $${VOC:+--voc "$$VOC"} $${RECIPE:+--recipe "$$RECIPE"} $${OUT:+--out "$$OUT"} \
+	$${CACHE:+--cache "$$CACHE"} $${DEVICE:+--device "$$DEVICE"} $${WORKERS:+--workers "$$WORKERS"} \
+	$${SET:+$$(printf -- '--set=%s ' $$SET)}
+HAS_RUN = [ -n "$$VOC" ] || [ -f "$${OUT:-data/run}/config.toml" ]
+
+.PHONY: all demo setup test lint bench bench-full $(STAGES)
+
+all: $(INSTALLED)
+	@set -f; if $(HAS_RUN); then job=all; else job=demo; fi; exec $(BIN)/rcnn $$job $(OPTIONS)
+
+demo: $(INSTALLED)
+	@set -f; exec $(BIN)/rcnn demo $(OPTIONS)
+
+# With no other run to continue, a stage continues the demo's.
+$(STAGES): $(INSTALLED)
+	@set -f; $(HAS_RUN) || [ ! -f data/demo/config.toml ] || OUT=$${OUT:-data/demo}; \
+		exec $(BIN)/rcnn $@ $(OPTIONS)
+
+setup: $(INSTALLED)
+
+$(INSTALLED): setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[dev]'
+	@touch $@
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed --voc "$${VOC:?name a dataset with VOC=dir}"
+
+bench-full: $(INSTALLED)
+	$(BIN)/python -m benchmarks.full --voc "$${VOC:?name a dataset with VOC=dir}"

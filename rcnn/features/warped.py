@@ -1,0 +1,61 @@
+"""R-CNN's features: every region is warped and goes through the network by itself."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn.functional import adaptive_avg_pool2d
+
+from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.features import warp
+from rcnn.images import shrink
+from rcnn.networks.inference import Network
+from rcnn.settings import Features
+
+# Input pixels per batch. A CPU is quickest while a batch's maps stay in its cache.
+CPU_BATCH_PIXELS = 2**18
+GPU_BATCH_PIXELS = 2**24
+MIN_BATCH = 16
+
+
+class WarpedRegions:
+    def __init__(self, network: Network, settings: Features) -> None:
+        self.network, self.settings = network, settings
+        self._grids = {
+            "pool4": settings.pool4_grid,
+            "pool5": network.backbone.fixed_grid or settings.pool5_grid,
+        }
+        pixels = CPU_BATCH_PIXELS if network.on_cpu else GPU_BATCH_PIXELS
+        self._batch = max(MIN_BATCH, pixels // settings.size**2)
+
+    def __call__(self, image: Pixels, boxes: Boxes) -> dict[str, Array]:
+        """An (N, D) fp16 matrix for each stored layer. A map is flattened by channel, row, column."""
+        network, settings = self.network, self.settings
+        small, scale = shrink(image, settings.max_pixels)
+        pixels = network.normalise(small)
+        if network.on_cpu:
+            crop = partial(warp.warp_with_opencv, pixels)
+        else:
+            crop = partial(warp.warp_with_torch, torch.from_numpy(pixels).to(network.device))
+        source, target, size = warp.plan(
+            boxes * scale, small.shape, settings.size, settings.padding, settings.warp
+        )
+        features = {
+            name: np.empty((len(boxes), self._width(name)), np.float16)
+            for name in settings.stored_layers
+        }
+
+        def describe(start: int) -> None:
+            batch = slice(start, start + self._batch)
+            layers = network(crop(warp.Warps(source[batch], target[batch], size)))
+            for name, matrix in features.items():
+                values = getattr(layers, name).float()
+                if name in self._grids:
+                    values = adaptive_avg_pool2d(values, self._grids[name])
+                matrix[batch] = network.to_half(values.flatten(1))
+
+        network.map(describe, range(0, len(boxes), self._batch))
+        return features
+
+    def _width(self, layer: str) -> int:
+        return self.network.channels[layer] * self._grids.get(layer, 1) ** 2

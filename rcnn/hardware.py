@@ -1,0 +1,14 @@
+"""What a job runs on. None of it enters a cache key."""
+
+from dataclasses import dataclass, field
+
+from rcnn.parallel import usable_cores
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str = "auto"
+    precision: str = "auto"
+    workers: int = field(default_factory=usable_cores)

@@ -1,0 +1,30 @@
+"""Greedy non-maximum suppression. It is numba rather than torchvision so that the stages that
+run no network never pay for importing torch."""
+
+import numpy as np
+
+from rcnn.arrays import Array, Boxes
+from rcnn.jit import compiled
+
+
+def nms(ranked_boxes: Boxes, overlap: float) -> Array:
+    """A mask of the boxes, given best first, that no better survivor overlaps by more than `overlap`."""
+    return _survivors(np.ascontiguousarray(ranked_boxes.T, np.float32), np.float32(overlap))
+
+
+@compiled
+def _survivors(corners: Array, overlap: np.float32) -> Array:
+    x1, y1, x2, y2 = corners[0], corners[1], corners[2], corners[3]
+    area = (x2 - x1) * (y2 - y1)
+    alive = np.ones(len(area), np.bool_)
+    zero = np.float32(0)
+    for best in range(len(area)):
+        if not alive[best]:
+            continue
+        left, top, right, bottom, own = x1[best], y1[best], x2[best], y2[best], area[best]
+        for i in range(np.uint64(best + 1), np.uint64(len(area))):
+            width = max(min(right, x2[i]) - max(left, x1[i]), zero)
+            height = max(min(bottom, y2[i]) - max(top, y1[i]), zero)
+            shared = width * height
+            alive[i] &= shared <= overlap * (own + area[i] - shared)
+    return alive

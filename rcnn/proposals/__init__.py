@@ -1,0 +1,46 @@
+"""Region proposals. To add a method, write its module and give it a row in `METHODS`."""
+
+import numpy as np
+
+from rcnn.arrays import Boxes, Pixels
+from rcnn.boxes import as_boxes, clip
+from rcnn.errors import RcnnError
+from rcnn.images import checked_pixels, shrink
+from rcnn.nms import nms
+from rcnn.proposals import opencv, search
+from rcnn.settings import Propose
+
+METHODS = {
+    "selective-search": search.search,
+    "opencv": opencv.search,
+}
+DEFAULTS = Propose()
+
+
+def propose(image: Pixels, settings: Propose) -> Boxes:
+    """All of an image's proposals, best first, in its own coordinates."""
+    small, scale = shrink(image, settings.max_pixels)
+    boxes = METHODS[settings.method](small, settings.mode, settings.seed)
+    # Near copies crowd the head of the list, where they cost a network pass and find nothing new.
+    boxes = boxes[np.argsort(~nms(boxes, settings.overlap), kind="stable")]
+    return as_boxes(clip(boxes / scale, image.shape))
+
+
+def selective_search(
+    image: Pixels,
+    mode: str = DEFAULTS.mode,
+    *,
+    overlap: float = DEFAULTS.overlap,
+    seed: int = DEFAULTS.seed,
+    max_pixels: int = DEFAULTS.max_pixels,
+) -> Boxes:
+    """(N, 4) float32 boxes for an RGB uint8 image, best first, however many there are.
+
+    The arguments are the `propose` settings of the same names.
+    """
+    if mode not in search.MODES:
+        raise RcnnError(f"The mode must be one of {', '.join(search.MODES)}, not {mode!r}.")
+    settings = Propose.model_validate(
+        {"mode": mode, "overlap": overlap, "seed": seed, "max_pixels": max_pixels}
+    )
+    return propose(checked_pixels(image), settings)

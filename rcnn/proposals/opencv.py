@@ -1,0 +1,35 @@
+"""OpenCV's selective search, the baseline."""
+
+import cv2
+import numpy as np
+
+from rcnn.arrays import Boxes, Pixels
+from rcnn.boxes import as_boxes, sides
+
+SWITCHES = {
+    "single": "switchToSingleStrategy",
+    "fast": "switchToSelectiveSearchFast",
+    "quality": "switchToSelectiveSearchQuality",
+}
+
+
+def unordered_search(image: Pixels, mode: str) -> Boxes:
+    """Its boxes as it returns them: always the same set, shuffled by the C library's `rand()`."""
+    searcher = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
+    searcher.setBaseImage(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    getattr(searcher, SWITCHES[mode])()
+    boxes = as_boxes(searcher.process())
+    boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def search(image: Pixels, mode: str, seed: int) -> Boxes:
+    """Its boxes in a repeatable order.
+
+    Threads share `rand()`, so seeding that would not do. We rank as the paper does, with a box's
+    place by area standing in for its place in the hierarchy, which OpenCV does not tell.
+    """
+    boxes = np.unique(unordered_search(image, mode), axis=0)
+    boxes = boxes[np.argsort(-sides(boxes).prod(1), kind="stable")]
+    luck = np.random.default_rng(seed).random(len(boxes))
+    return boxes[np.argsort(np.arange(1, len(boxes) + 1) * luck, kind="stable")]

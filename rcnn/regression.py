@@ -1,0 +1,74 @@
+"""Bounding-box regression by ridge (R-CNN, appendix C).
+
+The original also whitens the targets. That cancels out of the solution, so we only centre them.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from sklearn.linear_model import ridge_regression
+
+from rcnn.arrays import Array
+from rcnn.boxes import encode, match
+from rcnn.features.regions import Linear, convert
+from rcnn.parallel import thread_map
+from rcnn.settings import Bbox
+from rcnn.training import Opener, Progress, Scaled, scale_to_norm
+
+# The most numbers (pairs × features) in one fit. Past it, pairs are taken at even steps.
+MAX_VALUES = 2**30
+
+
+def train_regressors(
+    images: Sequence[Opener],
+    classes: int,
+    layers: str,
+    settings: Bbox,
+    workers: int = 1,
+    progress: Progress = lambda: None,
+) -> tuple[Linear, list[int]]:
+    """A map to 4 deltas for each class, and each class's count of training pairs.
+
+    With a shared ridge, each class learns only what that one leaves over, so a rare class falls
+    back on it. `progress` is called once per image and once per class.
+    """
+    scaled = scale_to_norm(images, layers, settings.norm, workers)
+    pieces = []
+    for piece in thread_map(partial(_pairs, scaled=scaled, settings=settings), images, workers):
+        pieces.append(piece)
+        progress()
+    rows, deltas, owners = map(np.concatenate, zip(*pieces, strict=True))
+    del pieces
+
+    shared = np.zeros((rows.shape[1] + 1, 4), np.float32)
+    if settings.shared_ridge:
+        shared = _ridge(rows, deltas, settings.shared_ridge, shared)
+    fits = []
+    for k in range(classes):
+        fits.append(_ridge(rows[owners == k], deltas[owners == k], settings.ridge, shared))
+        progress()
+    joined = np.hstack(fits)
+    regressors = Linear(joined[:-1] * scaled.factors[:, None], joined[-1])
+    return regressors, np.bincount(owners, minlength=classes).tolist()
+
+
+def _pairs(opener: Opener, scaled: Scaled, settings: Bbox) -> tuple[Array, Array, Array]:
+    with opener() as image:
+        overlaps, nearest = match(image.boxes, image.gt_boxes)
+        index = np.flatnonzero(overlaps > settings.overlap)
+        deltas = encode(image.boxes[index], image.gt_boxes[nearest[index]])
+        return scaled.rows(image, index), deltas, image.gt_classes[nearest[index]]
+
+
+def _ridge(rows: Array, deltas: Array, penalty: float, start: Array) -> Array:
+    """(D + 1, 4) weights, the last row for a constant 1: `start`, plus a fit to its errors."""
+    if not len(rows):
+        return start
+    step = 1 + rows.size // MAX_VALUES
+    inputs = convert(np.pad(rows[::step], ((0, 0), (0, 1)), constant_values=1), np.float32)
+    errors = deltas[::step] - inputs @ start
+    mean = errors.mean(0)
+    weights = ridge_regression(inputs, errors - mean, penalty / step, solver="cholesky").T
+    weights[-1] += mean
+    return start + weights

@@ -1,0 +1,99 @@
+"""The VOC devkit's result files: one per class, a line per detection."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.errors import RcnnError
+
+ONE_BASED = np.array([1, 1, 0, 0])
+UNSAFE = re.compile(r'[\x00-\x1f\x7f%/\\:*?"<>|]')
+
+
+class ClassResults(NamedTuple):
+    """One class's detections over a split, in file order."""
+
+    ids: list[str]
+    scores: Array
+    boxes: Array
+
+
+NO_RESULTS = ClassResults([], np.empty(0), np.empty((0, 4)))
+
+
+def escaped(name: str) -> str:
+    """`name` with whatever a file system might refuse or misread percent-encoded."""
+    return UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def write_results(folder: Path, split: str, results: Mapping[str, ClassResults]) -> None:
+    folder.mkdir()
+    spellings = Counter(name.casefold() for name in results)
+    for name, (ids, scores, boxes) in results.items():
+        stem = escaped(name)
+        if spellings[name.casefold()] > 1:  # `A` and `a` would share a file on macOS and Windows
+            stem = "".join(_percent(c) if c.isupper() else escaped(c) for c in name)
+        rows = zip(ids, scores.tolist(), (boxes + ONE_BASED).tolist(), strict=True)
+        with open(folder / f"comp4_det_{escaped(split)}_{stem}.txt", "w", encoding="utf-8") as file:
+            file.writelines(
+                f"{image_id} {score:.9g} {x1:.2f} {y1:.2f} {x2:.2f} {y2:.2f}\n"
+                for image_id, score, (x1, y1, x2, y2) in rows
+            )
+
+
+def _percent(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode())
+
+
+def result_files(folder: Path, split: str) -> dict[str, Path]:
+    """Each class's file. Any competition number will do, with or without py-faster-rcnn's salt."""
+    if not folder.is_dir():
+        raise RcnnError(f"There is no folder {folder}. Give the one that holds the result files.")
+    pattern = re.compile(rf"comp\d.*?_det_{re.escape(escaped(split))}_(.+)\.txt")
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if found := pattern.fullmatch(path.name):
+            name = unicodedata.normalize("NFC", unquote(found[1]))
+            if files.setdefault(name, path) != path:
+                raise RcnnError(f"{files[name]} and {path} are both for {name!r}. Move one away.")
+    if not files:
+        raise RcnnError(
+            f"{folder} has no file named like comp4_det_{split}_<class>.txt. "
+            "Check the folder and --test-split."
+        )
+    return files
+
+
+def read_results(path: Path) -> ClassResults:
+    """Lines are read from the right, because an id may hold spaces."""
+    try:
+        lines = path.read_text("utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise RcnnError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    rows = [line.strip().rsplit(None, 5) for line in lines if line.strip()]
+    numbers = _numbers(rows)
+    if numbers is None:
+        number, line = next(
+            (number, line)
+            for number, line in enumerate(lines, 1)
+            if line.strip() and _numbers([line.strip().rsplit(None, 5)]) is None
+        )
+        raise RcnnError(
+            f"{path}, line {number}: {line[:100]!r} is not `id score xmin ymin xmax ymax`. Correct it."
+        )
+    return ClassResults([row[0] for row in rows], numbers[:, 0], numbers[:, 1:] - ONE_BASED)
+
+
+def _numbers(rows: list[list[str]]) -> Array | None:
+    try:
+        numbers = np.array([row[1:] for row in rows], np.float64).reshape(len(rows), 5)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None

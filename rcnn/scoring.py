@@ -1,0 +1,90 @@
+"""Average precision by the PASCAL VOC devkit's rule."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.boxes import paired_iou
+from rcnn.dataset.labels import Labels
+from rcnn.errors import RcnnError
+from rcnn.results import NO_RESULTS, ClassResults
+from rcnn.settings import Evaluate
+
+HIT, MISS, IGNORED = 1, 0, -1
+
+
+class Objects(NamedTuple):
+    """One class's ground truth over a split, in the order of the images."""
+
+    images: Array  # numbers
+    boxes: Array
+    difficult: Array
+
+
+def judge(images: Array, boxes: Array, objects: Objects, min_overlap: float) -> Array:
+    """HIT, MISS or IGNORED for each of one class's detections, which come best first.
+
+    A detection answers for the object that it overlaps most, even one that is difficult or taken.
+    """
+    first = np.searchsorted(objects.images, images, "left")
+    counts = np.searchsorted(objects.images, images, "right") - first
+    best, nearest = np.zeros(len(boxes)), np.zeros(len(boxes), int)
+    rows = np.arange(len(boxes))
+    for place in range(counts.max(initial=0)):  # every image's first object, then its second, ...
+        rows = rows[counts[rows] > place]
+        overlaps = paired_iou(boxes[rows], objects.boxes[first[rows] + place])
+        closer = overlaps > best[rows]
+        best[rows[closer]], nearest[rows[closer]] = overlaps[closer], first[rows[closer]] + place
+
+    verdicts = np.full(len(boxes), MISS)
+    matched = np.flatnonzero(best >= min_overlap)
+    _, earliest = np.unique(nearest[matched], return_index=True)
+    verdicts[matched[earliest]] = HIT
+    verdicts[matched[objects.difficult[nearest[matched]]]] = IGNORED
+    return verdicts
+
+
+def average_precision(verdicts: Array, objects: int, metric: str) -> float:
+    is_hit = verdicts[verdicts != IGNORED] == HIT
+    hits = np.cumsum(is_hit)
+    precision = hits / np.arange(1, len(hits) + 1)
+    if metric == "area":
+        return float(np.maximum.accumulate(precision[::-1])[::-1][is_hit].sum() / objects)
+    # In whole numbers, so that a recall of exactly 3/10 reaches the point at 0.3.
+    return fmean(precision[10 * hits >= k * objects].max(initial=0) for k in range(11))
+
+
+def score(
+    truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
+) -> dict[str, Any]:
+    """`map`, and `ap` by class. A class with no objects to find has no AP and is not in the mean."""
+    numbers = {image_id: number for number, image_id in enumerate(truth)}
+    for name, found in results.items():
+        if strangers := set(found.ids) - numbers.keys():
+            raise RcnnError(
+                f"The results for {name!r} name {len(strangers)} images that are not in the split, "
+                f"such as {min(strangers)!r}. Check --test-split."
+            )
+    ap = {}
+    for name, objects in sorted(_by_class(truth).items()):
+        if wanted := int((~objects.difficult).sum()):
+            ids, scores, boxes = results.get(name, NO_RESULTS)
+            order = np.argsort(-scores, kind="stable")  # ties stay in file order
+            images = np.array([numbers[image_id] for image_id in ids], int)
+            verdicts = judge(images[order], boxes[order], objects, settings.overlap)
+            ap[name] = average_precision(verdicts, wanted, settings.metric)
+    return {"map": fmean(ap.values()) if ap else None, "ap": ap, "metric": settings.metric}
+
+
+def _by_class(truth: Mapping[str, Labels]) -> dict[str, Objects]:
+    rows = defaultdict(list)
+    for number, labels in enumerate(truth.values()):
+        for box, name, difficult in zip(
+            labels.boxes.tolist(), labels.names, labels.difficult, strict=True
+        ):
+            rows[name].append((number, box, difficult))
+    return {name: Objects(*map(np.array, zip(*row, strict=True))) for name, row in rows.items()}

@@ -1,0 +1,148 @@
+"""The SVM objective and two ways to minimise it.
+
+    ½‖w‖² + ½(b / bias_scale)² + c · Σ weight · loss(1 − y(w·x + b))
+
+The weight is `positive_weight` where y is +1 and 1 where it is −1; the loss is the hinge or its
+square. As in LIBLINEAR, the bias is the weight of one more feature, so it is penalised too.
+"""
+
+import threading
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.jit import compiled
+from rcnn.settings import Svm
+
+MAX_EPOCHS = 1000  # LIBLINEAR's limit
+_LIBLINEAR_RANDOM_STATE = threading.Lock()  # it is global, so concurrent fits would not repeat
+
+
+class Plane(NamedTuple):
+    weights: Array
+    bias: float
+
+
+def objective(plane: Plane, scores: Array, signs: Array, settings: Svm) -> float:
+    """The value above, given the `scores` that `plane` gives to the examples."""
+    losses = (1 - signs * scores).clip(0) ** (2 if settings.loss == "squared-hinge" else 1)
+    penalty = plane.weights @ plane.weights + (plane.bias / settings.bias_scale) ** 2
+    return float(penalty / 2 + _costs(signs, settings) @ losses)
+
+
+def solve(features: Array, signs: Array, duals: Array, settings: Svm) -> Plane:
+    """Fit float32 `features` to ±1 `signs`. Our solver starts from `duals` and updates them."""
+    if settings.solver == "liblinear":
+        return _liblinear(features, signs, settings)
+    costs = _costs(signs, settings)
+    if settings.loss == "hinge":
+        ceilings, slack = costs, np.zeros_like(costs)
+    else:
+        ceilings, slack = np.full_like(costs, np.inf), 0.5 / costs
+    shuffler = np.random.default_rng(0)
+    return Plane(
+        *_descend(
+            features,
+            signs,
+            duals,
+            ceilings,
+            slack,
+            settings.bias_scale,
+            settings.tolerance,
+            shuffler,
+        )
+    )
+
+
+def _costs(signs: Array, settings: Svm) -> Array:
+    return settings.c * np.where(signs > 0, settings.positive_weight, 1.0)
+
+
+def _liblinear(features: Array, signs: Array, settings: Svm) -> Plane:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.svm import LinearSVC
+
+    svm = LinearSVC(
+        C=settings.c,
+        loss=settings.loss.replace("-", "_"),
+        dual=True,
+        tol=settings.tolerance,
+        intercept_scaling=settings.bias_scale,
+        class_weight={1: settings.positive_weight},
+        max_iter=MAX_EPOCHS,
+        random_state=0,
+    )
+    with _LIBLINEAR_RANDOM_STATE, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        svm.fit(features, signs)
+    return Plane(svm.coef_[0].astype(np.float32), float(svm.intercept_[0]))
+
+
+@compiled
+def dot(a: Array, b: Array) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@compiled
+def _add(weights: Array, amount: float, row: Array) -> None:
+    factor = np.float32(amount)
+    for i in range(len(weights)):
+        weights[i] += factor * row[i]
+
+
+@compiled
+def _descend(
+    features: Array,
+    signs: Array,
+    duals: Array,
+    ceilings: Array,
+    slack: Array,
+    bias_scale: float,
+    tolerance: float,
+    shuffler: np.random.Generator,
+) -> tuple[Array, float]:
+    """Dual coordinate descent with shrinking (Hsieh et al., 2008, algorithm 3).
+
+    It is LIBLINEAR's method and stopping rule, on dense float32 rows and from a warm start.
+    """
+    count = len(features)
+    weights, bias = np.zeros(features.shape[1], np.float32), 0.0
+    curvature = slack + bias_scale**2
+    for i in range(count):
+        curvature[i] += dot(features[i], features[i])
+        if duals[i] > 0:
+            _add(weights, duals[i] * signs[i], features[i])
+            bias += duals[i] * signs[i] * bias_scale**2
+
+    order, active = np.arange(count), count
+    last_low, last_high = -np.inf, np.inf
+    for _ in range(MAX_EPOCHS):
+        low, high, kept = 0.0, 0.0, 0
+        visits = order[:active][np.argsort(shuffler.random(active))]
+        for i in visits:
+            slope = signs[i] * (dot(weights, features[i]) + bias) - 1 + slack[i] * duals[i]
+            at_floor, at_ceiling = duals[i] == 0, duals[i] == ceilings[i]
+            if (at_floor and slope > last_high) or (at_ceiling and slope < last_low):
+                continue  # pressed hard against a bound: leave it out until the rest has settled
+            order[kept] = i
+            kept += 1
+            if (at_floor and slope > 0) or (at_ceiling and slope < 0):
+                continue
+            low, high = min(low, slope), max(high, slope)
+            dual = min(max(duals[i] - slope / curvature[i], 0.0), ceilings[i])
+            step, duals[i] = (dual - duals[i]) * signs[i], dual
+            _add(weights, step, features[i])
+            bias += step * bias_scale**2
+
+        if high - low > tolerance:
+            active, last_low, last_high = kept, low or -np.inf, high or np.inf
+        elif active < count:
+            order, active, last_low, last_high = np.arange(count), count, -np.inf, np.inf
+        else:
+            break
+    return weights, bias

@@ -1,0 +1,59 @@
+"""The examples that one class's SVM is currently fitted to."""
+
+from typing import Any
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.features.regions import convert
+from rcnn.settings import Svm
+from rcnn.svm.solvers import Plane, objective, solve
+
+
+class WorkingSet:
+    """Every positive, and the negatives that are still hard."""
+
+    def __init__(self, positives: Array, settings: Svm) -> None:
+        self.settings = settings
+        self.plane = Plane(np.zeros(positives.shape[1], np.float32), 0.0)
+        self.report: dict[str, Any] = {"positives": len(positives), "negatives": 0}
+        self.fitted = False
+        self._positives = len(positives)
+        self._rows = [positives]  # fp16; the last fit's survivors, then what has arrived since
+        self._duals = np.zeros(len(positives))
+        self._ids = np.empty(0, np.int64)  # of the negatives, so that a second pass adds no copies
+        self._arrived = 0
+
+    def add(self, negatives: Array, ids: Array) -> None:
+        new = ~np.isin(ids, self._ids, kind="sort") if self.settings.passes > 1 else slice(None)
+        self._rows.append(negatives[new])
+        self._ids = np.concatenate([self._ids, ids[new]])
+        self._arrived += len(self._rows[-1])
+
+    def is_due(self, last_call: bool) -> bool:
+        patience = 0 if last_call or not self.fitted else self.settings.refit_after
+        return self._arrived > patience
+
+    def refit(self) -> None:
+        """Fit to everything held, then evict the negatives that have become easy."""
+        settings, positives = self.settings, self._positives
+        rows = np.concatenate(self._rows)
+        self._rows.clear()
+        features = convert(rows, np.float32)
+        signs = np.where(np.arange(len(rows)) < positives, 1, -1)
+        duals = np.pad(self._duals, (0, self._arrived))
+        self.plane = solve(features, signs, duals, settings)
+        scores = features @ self.plane.weights + self.plane.bias
+        del features
+
+        hardest = np.argsort(-scores[positives:], kind="stable")[: settings.max_negatives or None]
+        hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
+        kept = np.concatenate([np.arange(positives), positives + hard])
+        self._rows, self._duals, self._ids = [rows[kept]], duals[kept], self._ids[hard]
+        self._arrived, self.fitted = 0, True
+        self.report = {
+            "positives": positives,
+            "negatives": len(rows) - positives,
+            "support_vectors": int((signs * scores <= 1).sum()),
+            "objective": objective(self.plane, scores, signs, settings),
+        }

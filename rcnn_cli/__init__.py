@@ -1,0 +1,1 @@
+"""The `rcnn` command: options, recipes and terminal output."""

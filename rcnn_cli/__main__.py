@@ -1,0 +1,3 @@
+from rcnn_cli.main import main
+
+main()

@@ -1,0 +1,64 @@
+"""`config.toml`: what a run directory remembers from one command to the next."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rcnn.errors import RcnnError
+from rcnn.settings import Settings
+from rcnn_cli import recipe
+from stages.files import write_text
+
+FORMAT = 1
+FILE, LOG = "config.toml", "rcnn.log"
+HEADER = "# An rcnn run. Each command updates this file from its options.\n"
+RESERVED = (FILE, LOG, "metrics.json", "results", "model", "previous")
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: int = FORMAT
+    voc: str | None = None
+    cache: str | None = None
+    recipe: str = recipe.DEFAULT_RECIPE
+    train_split: str | None = None
+    test_split: str | None = None
+    set: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, out: Path) -> Self:
+        """What `out` remembers. A folder that is no run yet must not hold names that a run uses."""
+        stored = recipe.read_toml(out / FILE) if (out / FILE).is_file() else {}
+        if "format" not in stored or "voc" not in stored:
+            if taken := [name for name in RESERVED if (out / name).exists()]:
+                raise RcnnError(
+                    f"{out} is not a run directory, yet holds {', '.join(taken)}. "
+                    "Choose another --out."
+                )
+            return cls()
+        if isinstance(stored["format"], int) and stored["format"] > FORMAT:
+            raise RcnnError(f"{out} was written by a newer rcnn. Upgrade to open it.")
+        try:
+            config = cls.model_validate(stored)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise RcnnError(f"{out / FILE}: {problem['loc'][0]}: {problem['msg']}.") from error
+        config.set = recipe.with_known_keys(recipe.flatten(config.set), out)
+        return config
+
+    def settings(self) -> Settings:
+        return recipe.resolve(recipe.read_recipe(self.recipe) | self.set)
+
+    def differences(self) -> dict[str, Any]:
+        """The settings that are not the recipe's."""
+        plain = Settings().flat() | recipe.read_recipe(self.recipe)
+        return {k: v for k, v in self.settings().flat().items() if k in self.set and v != plain[k]}
+
+    def save(self, out: Path) -> None:
+        typed = {key: value for key, value in self.settings().flat().items() if key in self.set}
+        text = HEADER + tomli_w.dumps(self.model_dump(exclude_none=True) | {"set": typed})
+        if not (out / FILE).exists() or (out / FILE).read_bytes() != text.encode():
+            write_text(out / FILE, text)

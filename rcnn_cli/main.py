@@ -1,0 +1,59 @@
+"""The entry point: the list of commands, and what a failure looks like."""
+
+import os
+import traceback
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from rcnn.errors import RcnnError
+from rcnn_cli.predict import predict
+from rcnn_cli.stage_commands import COMMANDS
+from rcnn_cli.terminal import Terminal
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of the work
+
+    def invoke(self, ctx: click.Context) -> Any:
+        terminal = ctx.obj = Terminal()
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            message = "Interrupted. Finished work is kept: run the command again to go on."
+        except Exception as error:
+            if os.environ.get("RCNN_DEBUG"):
+                raise
+            message = _explained(error)
+            if not isinstance(error, RcnnError):
+                with suppress(OSError):
+                    terminal.log(traceback.format_exc())
+        with suppress(OSError):
+            terminal.log(message)
+        raise click.ClickException(message)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, RcnnError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+    return f"{type(error).__name__}: {error}\nSet RCNN_DEBUG=1 to see where this happened."
+
+
+@click.group(
+    cls=Commands,
+    commands=[*COMMANDS, predict],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="rcnn")
+def main() -> None:
+    """Train, score and use R-CNN object detectors.
+
+    Start with `rcnn all --voc DIR`. A stage first brings those before it up to date, and the run
+    directory remembers your options, so after a tweak only what changed runs again.
+    """

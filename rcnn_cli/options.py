@@ -1,0 +1,109 @@
+"""The options that commands share, and the run that they describe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rcnn.errors import RcnnError
+from rcnn.hardware import PRECISIONS, Hardware
+from rcnn.parallel import usable_cores
+from rcnn_cli.config import Config
+from rcnn_cli.recipe import absolute, find_recipe, parse_assignments
+from stages.run import Console, Run
+
+DEFAULT_OUT, DEFAULT_CACHE = "data/run", "data/cache"
+
+
+def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+hardware_options = _together(
+    click.option("--device", default="auto", help="cpu, cuda, cuda:1, mps... [default: the best]"),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="auto",
+        help="The backbone's arithmetic. [default: the device's quickest]",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        default=usable_cores,
+        metavar="N",
+        help="Threads. [default: one per core]",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output."),
+)
+
+run_options = _together(
+    click.option("--voc", metavar="DIR", help="The dataset."),
+    click.option("--out", metavar="DIR", help=f"The run directory. [default: {DEFAULT_OUT}]"),
+    click.option("--cache", metavar="DIR", help=f"The cache. [default: {DEFAULT_CACHE}]"),
+    click.option("--recipe", metavar="NAME|FILE", help="The settings to start from."),
+    click.option(
+        "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one setting."
+    ),
+    click.option("--train-split", metavar="LIST", help="The images to train on."),
+    click.option("--test-split", metavar="LIST", help="The images to score on."),
+    click.option("--reset", is_flag=True, help="Forget earlier --set options."),
+    hardware_options,
+)
+
+
+@dataclass
+class Options:
+    voc: str | None
+    out: str | None
+    cache: str | None
+    recipe: str | None
+    assignments: tuple[str, ...]
+    train_split: str | None
+    test_split: str | None
+    reset: bool
+    device: str
+    precision: str
+    workers: int
+    as_json: bool
+
+    @property
+    def folder(self) -> Path:
+        return absolute(self.out or DEFAULT_OUT)
+
+    def config(self) -> Config:
+        """What the run directory remembers, with these options laid over it."""
+        config = Config.of(self.folder)
+        recipe = find_recipe(self.recipe) if self.recipe else config.recipe
+        if self.reset or recipe != config.recipe:
+            config.set = {}
+        config.recipe = recipe
+        config.set |= parse_assignments(self.assignments)
+        config.voc = str(absolute(self.voc)) if self.voc else config.voc
+        config.cache = str(absolute(self.cache or config.cache or DEFAULT_CACHE))
+        config.train_split = self.train_split or config.train_split
+        config.test_split = self.test_split or config.test_split
+        return config
+
+    def run(self, config: Config, console: Console) -> Run:
+        if not config.voc:
+            raise RcnnError(
+                f"There is no run in {self.folder} to continue. Name a dataset with --voc, "
+                "another run with --out, or try `rcnn demo`."
+            )
+        return Run(
+            Path(config.voc),
+            self.folder,
+            Path(str(config.cache)),
+            config.settings(),
+            Hardware(self.device, self.precision, self.workers),
+            console,
+            (config.train_split, config.test_split),
+        )

@@ -1,0 +1,131 @@
+"""`rcnn predict`: a trained model on any photos."""
+
+import json
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rcnn.dataset.sample import IMAGE_SUFFIXES
+from rcnn.errors import RcnnError
+from rcnn.parallel import one_core_each, thread_map
+from rcnn_cli.options import hardware_options
+from rcnn_cli.tables import table
+from rcnn_cli.terminal import Terminal
+
+SIGNATURE = b"Drawn by rcnn predict"  # in a JPEG's comment, so that we know our own pictures
+
+
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("photos", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
+@click.option("--draw", type=Path, metavar="DIR", help="Save copies with the boxes painted on.")
+@click.option("--threshold", type=float, help="The least score to show. [default: the model's]")
+@hardware_options
+@click.pass_obj
+def predict(
+    terminal: Terminal,
+    model: Path,
+    photos: Sequence[Path],
+    draw: Path | None,
+    threshold: float | None,
+    device: str,
+    precision: str,
+    workers: int,
+    as_json: bool,
+) -> None:
+    """Find objects in photos with a run's model/ folder."""
+    paths = _find_photos(photos)
+    drawings = _drawing_paths(paths, draw) if draw else {}
+
+    from rcnn.detector import Detector
+    from rcnn.drawing import draw_boxes
+    from rcnn.images import read_image
+
+    detector = Detector.load(model, device, precision, workers)
+
+    def work(path: Path) -> dict[str, Any] | RcnnError:
+        try:
+            image = read_image(path)
+        except RcnnError as error:
+            return error
+        boxes, scores, names = detector(image, threshold)
+        if drawings:
+            captions = [f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True)]
+            drawings[path].parent.mkdir(parents=True, exist_ok=True)
+            picture = draw_boxes(image, boxes, names, captions)
+            picture.save(drawings[path], quality=92, comment=SIGNATURE)
+        return {
+            "image": str(path),
+            "boxes": boxes.tolist(),
+            "scores": scores.tolist(),
+            "names": names,
+        }
+
+    found, faults = [], []
+    with one_core_each(), terminal.progress("predict", len(paths)) as advance:
+        for result in thread_map(work, paths, workers):
+            if isinstance(result, RcnnError):
+                faults.append(str(result))
+            else:
+                found.append(result)
+            advance()
+    click.echo(json.dumps(found) if as_json else "\n".join(map(_listed, found)))
+    if draw and found:
+        terminal.say(f"The pictures are in {draw}.")
+    if faults:
+        raise RcnnError("\n".join(faults))
+
+
+def _listed(found: dict[str, Any]) -> str:
+    if not found["names"]:
+        return f"{found['image']}: nothing found"
+    objects = zip(found["names"], found["scores"], found["boxes"], strict=True)
+    rows = [[name, score, *(f"{edge:.0f}" for edge in box)] for name, score, box in objects]
+    return f"{found['image']}\n{table(['class', 'score', 'x1', 'y1', 'x2', 'y2'], rows)}"
+
+
+def _find_photos(given: Sequence[Path]) -> list[Path]:
+    """Files as named, and the images anywhere under folders, but for hidden ones and our own."""
+    photos = []
+    for path in given:
+        if path.is_dir():
+            inside = [
+                file
+                for file in sorted(path.rglob("*"))
+                if file.suffix.lower() in IMAGE_SUFFIXES
+                and not any(part.startswith(".") for part in file.relative_to(path).parts)
+                and file.is_file()
+                and not _is_drawing(file)
+            ]
+            if not inside:
+                raise RcnnError(f"There are no images in {path} ({' '.join(IMAGE_SUFFIXES)}).")
+            photos += inside
+        elif path.exists():
+            photos.append(path)
+        else:
+            raise RcnnError(f"There is no file or folder {path}. Check the path.")
+    return list(dict.fromkeys(photos))
+
+
+def _is_drawing(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return SIGNATURE in file.read(256)
+
+
+def _drawing_paths(photos: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """A JPEG for each photo, named after it. It replaces nothing but an earlier drawing."""
+    paths: dict[Path, Path] = {}
+    taken = set()
+    for photo in photos:
+        for number in count(1):
+            path = folder / f"{photo.stem}{f'-{number}' if number > 1 else ''}.jpg"
+            is_free = not os.path.lexists(path) or (path.is_file() and _is_drawing(path))
+            if is_free and path.name.casefold() not in taken:
+                break
+        paths[photo] = path
+        taken.add(path.name.casefold())
+    return paths

@@ -1,0 +1,104 @@
+"""From a recipe and the user's `--set`s to checked settings."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rcnn.errors import RcnnError
+from rcnn.settings import Settings, names_a_file
+
+DEFAULT_RECIPE = "rcnn"
+BUILT_IN = Path(__file__).with_name("recipes")
+KEYS = list(Settings().flat())
+
+
+def absolute(path: str | Path, base: Path = Path()) -> Path:
+    return Path(os.path.abspath(base / Path(path).expanduser()))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise RcnnError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from error
+
+
+def find_recipe(name: str, base: Path = Path()) -> str:
+    """A built-in recipe's name, or a recipe file's absolute path."""
+    built_in = sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+    if name in built_in:
+        return name
+    if not absolute(name, base).is_file():
+        raise RcnnError(
+            f"There is no recipe {name!r}. Give a TOML file or one of: {', '.join(built_in)}."
+        )
+    return str(absolute(name, base))
+
+
+def read_recipe(name: str, visited: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Its values by full key, on top of those of the recipe that it `extends`."""
+    if name in visited:
+        raise RcnnError(f"The recipe {name} extends itself. Remove its `extends` line.")
+    path = Path(name) if os.path.isabs(find_recipe(name)) else BUILT_IN / f"{name}.toml"
+    tables = read_toml(path)
+    inherited = {}
+    if parent := tables.pop("extends", None):
+        inherited = read_recipe(find_recipe(str(parent), path.parent), (*visited, name))
+    return inherited | with_known_keys(flatten(tables), path.parent)
+
+
+def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, table in tables.items():
+        if isinstance(table, dict):
+            flat |= {f"{name}.{key}": value for key, value in table.items()}
+        else:
+            flat[name] = table
+    return flat
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE texts. The values stay text until `resolve` reads each as its setting's type."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise RcnnError(f"--set takes KEY=VALUE, as in svm.c=0.01, not {assignment!r}.")
+        values[key.strip()] = value.strip().strip("\"'")
+    return with_known_keys(values)
+
+
+def with_known_keys(values: Mapping[str, Any], base: Path = Path()) -> dict[str, Any]:
+    """`values` with their paths made absolute, so that they mean the same from any folder."""
+    for key in values:
+        if key not in KEYS:
+            same_ending = [known for known in KEYS if known.endswith(f".{key}")]
+            nearest = (same_ending or difflib.get_close_matches(key, KEYS, 1, 0))[0]
+            raise RcnnError(f"There is no setting {key!r}. Did you mean {nearest!r}?")
+    return {
+        key: str(absolute(value, base)) if names_a_file(key, value) else value
+        for key, value in values.items()
+    }
+
+
+def resolve(values: Mapping[str, Any]) -> Settings:
+    tables: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        tables.setdefault(section, {})[name] = value
+    try:
+        return Settings.model_validate(tables)
+    except ValidationError as error:
+        raise RcnnError("\n".join(map(_complaint, error.errors()))) from error
+
+
+def _complaint(error: Any) -> str:
+    problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if len(error["loc"]) == 1:  # about a whole section, and it names its keys
+        return f"{problem}."
+    return f"{'.'.join(error['loc'])} cannot be {error['input']!r}: it {problem}."

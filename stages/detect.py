@@ -1,0 +1,126 @@
+"""`detect`: the detections of each test image, then the result files and the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rcnn.dataset.sample import Sample
+from stages.cache import Shelf, Slot
+from stages.census import count_objects
+from stages.files import fingerprint
+from stages.run import Run
+from stages.stage import Output, PerImageStage, listing
+from stages.train_bbox import TrainBbox
+from stages.train_svm import TrainSvm
+
+if TYPE_CHECKING:
+    from rcnn.detection import Heads
+
+
+class Detect(PerImageStage):
+    name = "detect"
+    version = 1
+
+    def __init__(self, run: Run, svm: TrainSvm, bbox: TrainBbox) -> None:
+        super().__init__(run, svm, bbox)
+        self.svm, self.bbox, self.extract = svm, bbox, svm.extract
+
+    def settings(self) -> dict[str, Any]:
+        return self.section("detect")
+
+    def files(self) -> dict[str, str]:
+        return {"the test list": fingerprint(self.run.test_split, listing(self.run.test))}
+
+    def samples(self) -> list[Sample]:
+        return self.run.test
+
+    def slots(self, sample: Sample) -> list[Slot]:
+        features = self.extract.slots(sample)[0]
+        return [self._shelf.slot(features.digest, *(slot.digest for slot in self._weights))]
+
+    def prepare(self) -> None:
+        for name in self._untrained_classes:
+            self.run.console.say(
+                f"Warning: {name!r} has no training objects, so it cannot be found."
+            )
+
+    def worker(self) -> Callable[[Sample], None]:
+        from safetensors.numpy import save_file
+
+        from rcnn.detection import find_candidates
+
+        heads = self._heads()
+
+        def work(sample: Sample) -> None:
+            with self.extract.open_proposals(sample) as (boxes, features, image_hw):
+                found = find_candidates(boxes, features, image_hw, heads, self.run.settings)
+            with self.slots(sample)[0].writing() as path:
+                save_file(found._asdict(), path)
+
+        return work
+
+    def outputs(self) -> list[Output]:
+        model = Output("model", self._model_about, self._model_made_from, self._write_model)
+        results = Output("results", self.about, self.made_from, self._write_results)
+        return [model, results]
+
+    @cached_property
+    def about(self) -> str:
+        """Everything that the result files depend on."""
+        images = self.run.image_files(self.run.test)
+        return fingerprint(self._model_about, self.files(), images, self._untrained_classes)
+
+    def made_from(self) -> str:
+        return fingerprint([self.slots(sample)[0].digest for sample in self.run.test])
+
+    @cached_property
+    def _model_about(self) -> str:
+        propose = self.extract.propose
+        return fingerprint(
+            [(stage.version, stage.settings()) for stage in (propose, self)],
+            [stage.sources for stage in (self.extract, self.svm, self.bbox)],
+            self.run.image_files(self.run.train),
+            propose.mat_digests,
+        )
+
+    def _model_made_from(self) -> str:
+        return fingerprint([slot.digest for slot in (self.extract.backbone.slot, *self._weights)])
+
+    def _write_model(self, folder: Path) -> None:
+        from rcnn.model import save_model
+
+        save_model(folder, self.extract.backbone.slot.path, self._heads(), self.run.settings)
+
+    def _write_results(self, folder: Path) -> None:
+        from safetensors.numpy import load_file
+
+        from rcnn.detection import Candidates, split_results
+        from rcnn.results import NO_RESULTS, write_results
+
+        run = self.run
+        images = ((s.id, Candidates(**load_file(self.slots(s)[0].path))) for s in run.test)
+        results = split_results(images, self.svm.classes, run.settings.detect.mean_candidates)
+        results |= dict.fromkeys(self._untrained_classes, NO_RESULTS)
+        write_results(folder, run.test_split, results)
+
+    def _heads(self) -> Heads:
+        from rcnn.model import load_heads
+
+        return load_heads(self.svm.classes, *(slot.path for slot in self._weights))
+
+    @property
+    def _weights(self) -> list[Slot]:
+        return [self.svm.slots()[0], self.bbox.slots()[0]]
+
+    @cached_property
+    def _untrained_classes(self) -> list[str]:
+        return [n for n in count_objects(self.run, self.run.test) if n not in self.svm.classes]
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        features = self.run.settings.features
+        settings = self.section("detect", "mean_candidates"), features.layer, features.box_layer
+        return self.shelf("detections", ".safetensors", settings)

@@ -1,0 +1,48 @@
+"""Content hashes of the user's files, remembered so that an unchanged file is not read again."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from rcnn.errors import RcnnError
+from stages.files import file_digest, fingerprint, read_notes, write_text
+
+# A file this young may change again within the same tick of a coarse file system clock.
+SETTLE_NS = 2 * 10**9
+
+
+class Digests:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._memos: dict[str, dict[str, Any]] = {}  # by the parent folder of the files
+        self._changed: set[str] = set()
+
+    def of(self, path: str | Path) -> str:
+        parent, _, name = str(path).rpartition(os.sep)
+        if parent not in self._memos:
+            self._memos[parent] = read_notes(self._memo_path(parent))
+        memo = self._memos[parent]
+        try:
+            stat = os.stat(path)
+            # The change time and inode give away a replacement that keeps size and date.
+            stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+            if name in memo and memo[name][0] == stamp:
+                return memo[name][1]
+            settled = time.time_ns() - stat.st_ctime_ns > SETTLE_NS
+            digest = file_digest(path)
+        except OSError as error:
+            raise RcnnError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
+        if settled:
+            memo[name] = stamp, digest
+            self._changed.add(parent)
+        return digest
+
+    def save(self) -> None:
+        while self._changed:
+            parent = self._changed.pop()
+            write_text(self._memo_path(parent), json.dumps(self._memos[parent]))
+
+    def _memo_path(self, parent: str) -> Path:
+        return self._folder / f"{fingerprint(parent)}.json"

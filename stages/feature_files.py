@@ -1,0 +1,36 @@
+"""The HDF5 files of `extract`. docs/formats.md describes them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from rcnn.arrays import Array
+
+CHUNK_BYTES = 2**16  # small, because training reads a few scattered rows of each file
+WORTH_COMPRESSING = 1 / 3  # share of zeros; after a ReLU it is 0.5 to 0.9
+
+
+def write_features(path: Path, arrays: Mapping[str, Array], **attributes: Any) -> None:
+    with h5py.File(path, "w", locking=False) as file:
+        file.attrs.update(attributes)
+        for name, array in arrays.items():
+            options = {}
+            if array.dtype == np.float16 and _share_of_zeros(array) >= WORTH_COMPRESSING:
+                rows = min(len(array), 1 + CHUNK_BYTES // array[0].nbytes)
+                options = {"compression": "lzf", "chunks": (rows, *array.shape[1:])}
+            file.create_dataset(name, data=array, track_times=False, **options)
+
+
+def _share_of_zeros(halves: Array) -> float:
+    magnitudes = halves.view(np.uint16) << 1  # without the sign, and quicker than comparing halves
+    return 1 - np.count_nonzero(magnitudes) / halves.size if halves.size else 0
+
+
+@contextmanager
+def open_features(path: str) -> Iterator[h5py.File]:
+    with h5py.File(path, "r", locking=False) as file:
+        yield file

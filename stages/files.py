@@ -1,0 +1,53 @@
+"""Hashing, and writing files so that a crash leaves either the old one or the new one."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+DIGITS = 32  # 128 bits
+
+
+def fingerprint(*values: Any) -> str:
+    """A hash of plain values: strings, numbers, and lists, tuples and dicts of them."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:DIGITS]
+
+
+def file_digest(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
+
+
+@contextmanager
+def scratch_file(folder: Path) -> Iterator[Path]:
+    """A fresh name in `folder`. Whatever still has that name afterwards is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def commit(scratch: Path, path: Path) -> None:
+    with open(scratch, "r+b") as file:
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with scratch_file(path.parent) as scratch:
+        scratch.write_text(text, "utf-8")
+        commit(scratch, path)
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    """A JSON file of bookkeeping that we can do without: empty if it is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}

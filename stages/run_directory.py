@@ -1,0 +1,85 @@
+"""The outputs in a run directory, and the record of what they and each stage were made from."""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rcnn.errors import RcnnError
+from stages.digests import Digests
+from stages.files import read_notes, write_text
+from stages.stage import Output
+
+STATE, PREVIOUS, STAGING = ".state.json", "previous", ".staging"
+
+
+class RunDirectory:
+    def __init__(self, folder: Path, digests: Digests) -> None:
+        self.folder, self._digests = folder, digests
+        state = read_notes(folder / STATE)
+        self.sources: dict[str, Any] = state.get("sources", {})  # by stage, when it last finished
+        self._outputs: dict[str, Any] = state.get("outputs", {})
+        self._previous: dict[str, Any] = state.get("previous", {})
+
+    def remember(self, stage: str, sources: dict[str, Any]) -> None:
+        if self.sources.get(stage) != sources:
+            self.sources[stage] = sources
+            self._save()
+
+    def describes(self, output: Output) -> bool:
+        """Whether the output is there, untouched, and about the present settings and files."""
+        record = self._outputs.get(output.name, {})
+        return record.get("about") == output.about and self._holds(output.name, record["files"])
+
+    def retire(self, name: str) -> None:
+        """Move an output to `previous/`, in place of its forerunner."""
+        path, resting = self.folder / name, self.folder / PREVIOUS / name
+        if not path.exists():
+            return
+        resting.parent.mkdir(exist_ok=True)
+        if resting.exists():
+            # Only what we wrote ourselves may go. Anything else in it is the user's.
+            is_ours = self._contents(resting) == self._previous.get(name)
+            aside = (resting.with_name(f"{name}.kept-{n}") for n in count(1))
+            resting.rename(self._staging() / name if is_ours else _first_free(aside))
+        self._previous[name] = self._outputs.pop(name, {}).get("files")
+        self._save()
+        path.rename(resting)
+        shutil.rmtree(self.folder / STAGING, ignore_errors=True)
+
+    def publish(self, output: Output) -> None:
+        made_from = output.made_from()
+        if self.describes(output) and self._outputs[output.name]["made_from"] == made_from:
+            return
+        self.retire(output.name)
+        fresh = self._staging() / output.name
+        output.write(fresh)
+        files = self._contents(fresh)
+        self._outputs[output.name] = {"about": output.about, "made_from": made_from, "files": files}
+        self._save()
+        fresh.rename(self.folder / output.name)
+        fresh.parent.rmdir()
+
+    def _holds(self, name: str, files: dict[str, str]) -> bool:
+        try:
+            return all(self._digests.of(self.folder / name / n) == d for n, d in files.items())
+        except RcnnError:
+            return False
+
+    def _contents(self, path: Path) -> dict[str, str]:
+        files = [file for file in (path, *path.rglob("*")) if file.is_file()]
+        return {str(file.relative_to(path)): self._digests.of(file) for file in files}
+
+    def _staging(self) -> Path:
+        shutil.rmtree(self.folder / STAGING, ignore_errors=True)
+        (self.folder / STAGING).mkdir()
+        return self.folder / STAGING
+
+    def _save(self) -> None:
+        state = {"sources": self.sources, "outputs": self._outputs, "previous": self._previous}
+        write_text(self.folder / STATE, json.dumps(state))
+
+
+def _first_free(paths: Any) -> Path:
+    return next(path for path in paths if not path.exists())

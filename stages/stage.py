@@ -1,0 +1,99 @@
+"""What every stage tells the pipeline about itself."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from rcnn.dataset.sample import Sample
+from rcnn.parallel import thread_map
+from stages.cache import Shelf, Slot
+from stages.files import fingerprint
+from stages.run import Run
+
+
+class Output(NamedTuple):
+    """A file or folder that a stage puts in the run directory."""
+
+    name: str
+    about: str  # a hash of the settings and user's files that it describes
+    made_from: Callable[[], str]  # a hash of the cached results behind it
+    write: Callable[[Path], None]
+
+
+class Stage:
+    name: ClassVar[str]
+    version: ClassVar[int]
+    """Raise it whenever the same inputs start to give another result."""
+
+    def __init__(self, run: Run, *needs: "Stage") -> None:
+        self.run, self.needs = run, needs
+
+    def settings(self) -> dict[str, Any]:
+        """Those that this stage reads, by their full names."""
+        raise NotImplementedError
+
+    def files(self) -> dict[str, str]:
+        """Digests of the user's files and lists that it reads itself, by a name to show them."""
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Refuse bad input now, before anything long has run or anything old has moved."""
+
+    def tally(self) -> tuple[int, int]:
+        """How many of its units are yet to be computed, and how many there are."""
+        raise NotImplementedError
+
+    def compute(self) -> None:
+        raise NotImplementedError
+
+    def report(self) -> Any:
+        """Figures for the user, once it is up to date."""
+
+    def outputs(self) -> list[Output]:
+        return []
+
+    @cached_property
+    def sources(self) -> dict[str, Any]:
+        return {"version": self.version, "settings": self.settings(), "files": self.files()}
+
+    def section(self, name: str, *but: str) -> dict[str, Any]:
+        values = getattr(self.run.settings, name)
+        return {f"{name}.{key}": value for key, value in values if key not in but}
+
+    def shelf(self, kind: str, suffix: str, settings: Any) -> Shelf:
+        return Shelf(self.run.cache, kind, suffix, self.version, settings)
+
+
+class PerImageStage(Stage):
+    """Its results are cached image by image."""
+
+    def samples(self) -> list[Sample]:
+        return self.run.samples
+
+    def slots(self, sample: Sample) -> Sequence[Slot]:
+        raise NotImplementedError
+
+    def worker(self) -> Callable[[Sample], None]:
+        """Load what all images share, and return the function that fills an image's slots."""
+        raise NotImplementedError
+
+    def threads(self) -> int:
+        return self.run.hardware.workers
+
+    def tally(self) -> tuple[int, int]:
+        return len(self._missing()), len(self.samples())
+
+    def compute(self) -> None:
+        missing, work = self._missing(), self.worker()
+        with self.run.console.progress(self.name, len(missing)) as advance:
+            for _ in thread_map(work, missing, self.threads()):
+                advance()
+
+    def _missing(self) -> list[Sample]:
+        return [s for s in self.samples() if not all(slot.digest for slot in self.slots(s))]
+
+
+def listing(samples: list[Sample]) -> str:
+    """A digest of which images a split holds, in what order."""
+    return fingerprint([sample.id for sample in samples])

@@ -1,0 +1,75 @@
+"""What `train-svm` and `train-bbox` share: one set of weights from the training features."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rcnn.errors import RcnnError
+from stages.cache import Shelf, Slot
+from stages.census import count_objects
+from stages.extract import Extract
+from stages.run import Run
+from stages.stage import Stage, listing
+
+if TYPE_CHECKING:
+    from rcnn.features.regions import Linear
+    from rcnn.training import Opener
+
+
+class Trainer(Stage):
+    head: ClassVar[str]
+
+    def __init__(self, run: Run, extract: Extract) -> None:
+        super().__init__(run, extract)
+        self.extract = extract
+
+    def train(self, images: list[Opener]) -> tuple[Linear | None, list[Any]]:
+        """The weights, and a report for each class."""
+        raise NotImplementedError
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return list(count_objects(self.run, self.run.train))
+
+    def files(self) -> dict[str, str]:
+        return {"the training list": listing(self.run.train)}
+
+    def prepare(self) -> None:
+        if not self.classes:
+            raise RcnnError(
+                f"The split {self.run.train_split!r} has no labelled objects to learn from. "
+                "Label some, or choose another --train-split."
+            )
+
+    def slots(self) -> tuple[Slot, Slot]:
+        """For the weights and for the report."""
+        weights, reports = self._shelves
+        key = self.extract.training_digest()
+        return weights.slot(key), reports.slot(key)
+
+    def tally(self) -> tuple[int, int]:
+        return int(not all(slot.digest for slot in self.slots())), 1
+
+    def compute(self) -> None:
+        from rcnn.model import save_linears
+
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        images: list[Opener] = [
+            partial(self.extract.open_training, sample, numbers) for sample in self.run.train
+        ]
+        linear, reports = self.train(images)
+        weights, report = self.slots()
+        with weights.writing() as path:
+            save_linears(path, **{self.head: linear})
+        report.write_json(dict(zip(self.classes, reports, strict=True)))
+
+    def report(self) -> dict[str, Any]:
+        return self.slots()[1].read_json()
+
+    @cached_property
+    def _shelves(self) -> tuple[Shelf, Shelf]:
+        return (
+            self.shelf(self.head, ".safetensors", self.settings()),
+            self.shelf(f"{self.head}-report", ".json", self.settings()),
+        )
