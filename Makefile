@@ -16,7 +16,7 @@ OPTIONS = $${VOC:+--voc "$$VOC"} $${RECIPE:+--recipe "$$RECIPE"} $${OUT:+--out "
 	$${SET:+$$(printf -- '--set=%s ' $$SET)}
 HAS_RUN = [ -n "$$VOC" ] || [ -f "$${OUT:-data/run}/config.toml" ]
 
-.PHONY: all demo setup test lint bench bench-full $(STAGES)
+.PHONY: all demo setup test lint docs bench bench-full $(STAGES)
 
 all: $(INSTALLED)
 	@set -f; if $(HAS_RUN); then job=all; else job=demo; fi; exec $(BIN)/rcnn $$job $(OPTIONS)
@@ -43,6 +43,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python -m docs.settings_page
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed --voc "$${VOC:?name a dataset with VOC=dir}"

@@ -51,7 +51,7 @@ class Propose(Section):
     mode: Literal["single", "fast", "quality"] = setting(
         "fast", "Selective search with 1, 8 or 80 hierarchies."
     )
-    top: Count = setting(500, "How many of each image's best proposals go on; 0 for all.")
+    top: Count = setting(300, "How many of each image's best proposals go on; 0 for all.")
     overlap: Overlap = setting(
         0.7, "A box that overlaps a better one by more moves to the back; 1 is the paper's order."
     )
@@ -73,12 +73,12 @@ class Features(Section):
     architecture: str = setting("", "The network that a weights file fits, if not a common one.")
     layer: Layers = setting("pool4+fc7", "What the SVMs read: pool4, pool5, fc6, fc7, or a sum.")
     box_layer: Layers = setting("pool4+fc7", "What the box regressors read.")
-    size: Annotated[int, Field(ge=16, le=2048)] = setting(128, "The side of a warped region.")
+    size: Annotated[int, Field(ge=16, le=2048)] = setting(160, "The side of a warped region.")
     padding: Count = setting(16, "Context on each side of a region, in warped pixels.")
     warp: Literal["warp", "square", "square-no-context"] = setting(
         "warp", "Stretch the box, or take the tightest square with or without its surroundings."
     )
-    pool4_grid: AtLeastOne = setting(4, "Cells per side of `pool4`.")
+    pool4_grid: AtLeastOne = setting(5, "Cells per side of `pool4`.")
     pool5_grid: AtLeastOne = setting(2, "Cells per side of `pool5`, but for AlexNet and VGG.")
     max_pixels: AtLeastOne = setting(1_000_000, "A larger image is shrunk to this before warping.")
 

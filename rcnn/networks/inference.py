@@ -1,6 +1,8 @@
 """Running a frozen backbone as fast as the hardware allows."""
 
 import copy
+import ctypes
+import platform
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -92,6 +94,7 @@ class Network:
             ) from error
         self.backbone = backbone.to(self.device, DTYPES[self.precision])
         self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        _keep_freed_memory()
         threads = hardware.workers if self.on_cpu else 1
         self._threads = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
 
@@ -121,3 +124,11 @@ class Network:
 def _keep_to_one_core() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # dead channels' tiny weights are very slow on some processors
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each batch's maps back to the kernel, and faulting them in again costs a tenth."""
+    if platform.libc_ver()[0] == "glibc":
+        top_pad, mmap_threshold = -2, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(top_pad, 64 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

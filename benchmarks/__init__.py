@@ -1,0 +1,1 @@
+"""Timings beside their baselines. docs/results.md has the figures."""

@@ -1,0 +1,53 @@
+"""A whole run from an empty cache, then the reruns that a user would make: `make bench-full`."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.measure import rcnn, yardstick
+from rcnn import open_dataset
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--voc", required=True)
+    parser.add_argument("--recipe", default="rcnn")
+    parser.add_argument("--work", type=Path, help="a folder to create and fill")
+    given = parser.parse_args()
+    work = given.work or Path("data", f"bench-{time.strftime('%Y%m%d-%H%M%S')}")
+    work.mkdir(parents=True)
+    out, cache = work / "run", work / "cache"
+
+    dataset = open_dataset(given.voc)
+    samples = dataset.split("+".join(dataset.default_splits()))
+    unit = yardstick(samples)
+    cold = rcnn("all", "--voc", given.voc, "--recipe", given.recipe, "--out", out, "--cache", cache)
+    stored = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
+    print(f"yardstick: {unit:.0f} s")
+    print(f"cold run: {cold['seconds']:.0f} s, {cold['seconds'] / unit:.2f} yardsticks")
+    print({name: round(stage["seconds"], 1) for name, stage in cold["printed"]["stages"].items()})
+    print(f"mAP: {100 * cold['printed']['map']:.1f}")
+    print(
+        f"peak memory: {cold['peak_gb']:.2f} GB; cache: {stored / len(samples) / 1e6:.2f} MB/image"
+    )
+
+    print(f"`make all` with nothing to do: {min(idle_seconds(out) for _ in range(5)):.2f} s")
+    shutil.copytree(out, work / "tweaked")
+    tweak = rcnn("all", "--out", work / "tweaked", "--set", "svm.c=0.002")
+    print(
+        f"after svm.c: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"
+    )
+
+
+def idle_seconds(out):
+    bare = {"PATH": os.environ["PATH"]}  # an enclosing make's variables would become options
+    started = time.perf_counter()
+    subprocess.run(["make", "all", f"OUT={out}"], check=True, capture_output=True, env=bare)
+    return time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    main()

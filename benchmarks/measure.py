@@ -1,0 +1,62 @@
+"""Clocks, and the yardstick that whole runs are measured in."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import cv2
+
+from rcnn.parallel import usable_cores
+from rcnn.proposals.opencv import unordered_search
+
+SAMPLE = 25
+
+
+def spread(samples, count):
+    return samples[:: max(1, len(samples) // count)][:count]
+
+
+def seconds_each(function, items, clock=time.perf_counter):
+    """The mean time of a call, after one that warms up."""
+    function(items[0])
+    started = clock()
+    for item in items:
+        function(item)
+    return (clock() - started) / len(items)
+
+
+def one_thread_seconds(function, samples):
+    """CPU seconds per image on a sample, with OpenCV held to one thread."""
+    images = [sample.read() for sample in spread(samples, SAMPLE)]
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        return seconds_each(function, images, time.process_time)
+    finally:
+        cv2.setNumThreads(threads)
+
+
+def opencv_seconds(samples):
+    return one_thread_seconds(lambda image: unordered_search(image, "fast"), samples)
+
+
+def yardstick(samples):
+    """What OpenCV's fast selective search alone would take on these images, using every core."""
+    return opencv_seconds(samples) * len(samples) / usable_cores()
+
+
+def rcnn(*arguments):
+    """Run a command: the JSON that it "printed", its wall "seconds" and its "peak_gb" of memory."""
+    command = [Path(sys.executable).with_name("rcnn"), *map(str, arguments), "--json"]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    seconds = time.perf_counter() - started
+    peak_gb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"printed": json.loads(printed), "seconds": seconds, "peak_gb": peak_gb}

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from rcnn.boxes import as_boxes
+from rcnn.detection import Heads, find_candidates, split_results
+from rcnn.features.regions import Linear, Table
+from rcnn.nms import nms
+from rcnn.settings import Settings
+from tests.helpers import random_boxes
+
+
+def candidates(proposals, scores, deltas=None, **detect):
+    """With features that are the wanted outputs, and heads that pass them through."""
+    scores = np.array(scores, np.float16).reshape(len(proposals), -1)
+    count = scores.shape[1]
+    layers = {"fc7": scores, "pool5": np.array(deltas, np.float16)}
+    regressors = None if deltas is None else Linear(np.eye(4 * count), np.zeros(4 * count))
+    heads = Heads(list("ab")[:count], Linear(np.eye(count), np.zeros(count)), regressors)
+    settings = Settings(features={"layer": "fc7", "box_layer": "pool5"}, detect=detect)
+    return find_candidates(as_boxes(proposals), Table(layers), (100, 100), heads, settings)
+
+
+@pytest.mark.parametrize("nms_first, kept", [(False, [True, False]), (True, [True, True])])
+def test_nms_sees_the_boxes_after_or_before_regression(nms_first, kept):
+    apart, onto_first = [[0, 0, 10, 10], [10, 0, 20, 10]], [[0, 0, 0, 0], [-1, 0, 0, 0]]
+    found = candidates(apart, [2, 1], onto_first, nms_first=nms_first)
+    assert found.boxes.tolist() == [[0, 0, 10, 10]] * 2
+    assert found.kept.tolist() == kept
+
+
+def test_each_class_has_its_own_nms_and_its_own_regressor():
+    found = candidates([[0, 0, 10, 10]], [[1, 2]], [[0, 0, 0, 0, 0.25, 0, 0, 0]])
+    assert found.boxes[found.kept].tolist() == [[0, 0, 10, 10], [2.5, 0, 12.5, 10]]
+
+
+def test_boxes_stay_inside_the_image_and_keep_an_area():
+    found = candidates([[90, 0, 100, 10]] * 2, [2, 1], [[0.5, 0, 0, 0], [3, 0, 0, 0]])
+    assert found.boxes.tolist() == [[95, 0, 100, 10], [90, 0, 100, 10]]
+
+
+def test_the_limits_on_one_image():
+    boxes = random_boxes(np.random.default_rng(0), 4)
+    assert candidates(boxes, [-2, 1, 3, 0], min_score=-1).scores.tolist() == [3, 1, 0]
+    assert candidates(boxes, [-2, 1, 3, 0], candidates=2).scores.tolist() == [3, 1]
+    assert candidates(boxes, [-2, 1, 3, 0], min_score=9).boxes.shape == (0, 4)
+
+
+def test_the_cap_over_a_split_equals_the_papers_before_nms():
+    random = np.random.default_rng(0)
+    boxes = [random_boxes(random, 30) for _ in range(5)]
+    scores = random.permutation(150).reshape(5, 30)
+    images = [(str(i), candidates(boxes[i], scores[i])) for i in range(5)]
+    expected = []
+    for i in range(5):
+        order = [j for j in np.argsort(-scores[i]) if scores[i, j] >= 150 - 8 * 5]
+        expected += [(str(i), score) for score in scores[i, order][nms(boxes[i][order], 0.3)]]
+    ids, found, _ = split_results(images, ["a"], mean_candidates=8)["a"]
+    assert list(zip(ids, found, strict=True)) == expected

@@ -1,0 +1,65 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rcnn
+from rcnn.results import read_results
+from tests.project import rcnn as command
+from tests.project import rcnn_json, refusal
+
+
+def test_a_copied_model_repeats_the_runs_detections(project, tmp_path):
+    expected = read_results(project.out / "results" / "comp4_det_val_star.txt")
+    sample = rcnn.open_dataset(project.voc).images[14]
+    image = sample.read()
+    shutil.move(project.out / "model", tmp_path / "elsewhere")
+    shutil.rmtree(project.root)
+
+    boxes, scores, names = rcnn.Detector.load(tmp_path / "elsewhere", "cpu")(image, -np.inf)
+    ours, theirs = np.array(names) == "star", np.array(expected.ids) == sample.id
+    assert ours.any() and (np.diff(scores) <= 0).all()
+    np.testing.assert_allclose(boxes[ours], expected.boxes[theirs], atol=0.01)
+    np.testing.assert_allclose(scores[ours], expected.scores[theirs], atol=1e-5)
+    assert str(tmp_path) not in (tmp_path / "elsewhere" / "model.json").read_text()
+
+
+def test_the_command_agrees_with_python_and_draws(project, tmp_path):
+    path, drawn = project.image(0), tmp_path / "drawn"
+    (found,) = rcnn_json("predict", project.out / "model", path, "--draw", drawn)
+    image = np.array(Image.open(path))
+    boxes, _, names = rcnn.Detector.load(project.out)(image)
+    assert found["image"] == str(path) and found["names"] == names != []
+    np.testing.assert_allclose(found["boxes"], boxes, atol=1e-3)
+    x1, y1, _, y2 = boxes[0].round().astype(int)
+    change = np.abs(np.array(Image.open(drawn / "000000.jpg"), int) - image)
+    assert change[y1:y2, x1 + 1].mean() > 5 * np.median(change)
+
+
+def test_drawing_replaces_no_photo_and_drawings_are_not_input(project, tmp_path):
+    photos = tmp_path / "photos"
+    (photos / "day two").mkdir(parents=True)
+    for path in (photos / "a.jpg", photos / "day two" / "a.JPG", photos / "._a.jpg"):
+        shutil.copy(project.image(0), path)
+    for _ in range(2):
+        assert len(rcnn_json("predict", project.out, photos, "--draw", photos)) == 2
+    assert sorted(path.name for path in photos.glob("a*")) == ["a-2.jpg", "a-3.jpg", "a.jpg"]
+    assert (photos / "a.jpg").read_bytes() == project.image(0).read_bytes()
+
+
+def test_one_bad_photo_does_not_cost_the_others(project, tmp_path):
+    (tmp_path / "bad.jpg").write_text("not a picture")
+    result = command("predict", project.out, tmp_path / "bad.jpg", project.image(0))
+    assert result.exit_code == 1 and "bad.jpg" in result.stderr and "000000.jpg" in result.stdout
+
+
+def test_missing_and_damaged_models(project, tmp_path):
+    assert "no model.json" in refusal("predict", tmp_path, project.image(0))
+    assert "no file or folder" in refusal("predict", project.out, tmp_path / "typo.jpg")
+    (project.out / "model" / "heads.safetensors").write_bytes(b"")
+    with pytest.raises(rcnn.RcnnError, match="damaged"):
+        rcnn.Detector.load(project.out)
+    (project.out / "model" / "model.json").write_text('{"format": 99}')
+    with pytest.raises(rcnn.RcnnError, match="newer rcnn"):
+        rcnn.Detector.load(project.out)
