@@ -7,10 +7,22 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes
 from rcnn.boxes import as_boxes, clip, decode, sides
-from rcnn.features.regions import Linear, RegionFeatures
+from rcnn.features.regions import Linear, MovableFeatures, RegionFeatures
 from rcnn.nms import nms
 from rcnn.results import ClassResults
 from rcnn.settings import Settings
+
+
+class Sigmoids(NamedTuple):
+    """Each class's map from an SVM's margin to a probability. It rises, so it keeps the ranking."""
+
+    slopes: Array
+    shifts: Array
+
+    def __call__(self, margins: Array, classes: Array) -> Array:
+        """In float64, so that high scores stay distinct."""
+        logits = self.slopes[classes] * margins.astype(np.float64) + self.shifts[classes]
+        return np.exp(-np.logaddexp(0, -logits))
 
 
 class Heads(NamedTuple):
@@ -18,7 +30,8 @@ class Heads(NamedTuple):
 
     classes: list[str]
     svms: Linear
-    regressors: Linear | None
+    regressors: Linear | None = None
+    sigmoids: Sigmoids | None = None  # without them, scores are margins
 
 
 class Candidates(NamedTuple):
@@ -29,6 +42,9 @@ class Candidates(NamedTuple):
     classes: Array
     kept: Array  # by NMS
 
+    def survivors(self) -> "Candidates":
+        return Candidates(*(column[self.kept] for column in self))
+
 
 def find_candidates(
     proposals: Boxes,
@@ -37,28 +53,62 @@ def find_candidates(
     heads: Heads,
     settings: Settings,
 ) -> Candidates:
-    limits = settings.detect
-    scores = heads.svms(features, settings.features.layer)
-    ranked = np.argsort(-scores, axis=0, kind="stable")[: limits.candidates or None].T
-    classes, places = np.nonzero(np.take_along_axis(scores.T, ranked, 1) > limits.min_score)
-    index = ranked[classes, places]
+    rules, layers = settings.detect, settings.features
+    margins = heads.svms(features, layers.layer)
+    index, classes = np.nonzero(margins > rules.min_score)
+    boxes, scores = proposals[index], margins[index, classes]
 
-    boxes = proposals[index]
     if heads.regressors is not None:
-        deltas = heads.regressors(features, settings.features.box_layer)
+        deltas = heads.regressors(features, layers.box_layer)
         deltas = deltas.reshape(len(proposals), len(heads.classes), 4)
-        boxes = as_boxes(clip(decode(boxes, deltas[index, classes]), image_hw))
-        # A box that was pushed out of the image has no area left; its proposal is the better guess.
-        boxes = np.where(sides(boxes).min(1, keepdims=True) >= 1, boxes, proposals[index])
+        boxes = _moved(boxes, deltas[index, classes], image_hw)
+        for _ in range(rules.again):
+            deltas = heads.regressors(features.at(boxes), layers.box_layer)
+            deltas = deltas.reshape(len(boxes), len(heads.classes), 4)
+            boxes = _moved(boxes, deltas[np.arange(len(boxes)), classes], image_hw)
+        if rules.rescore and isinstance(features, MovableFeatures):
+            new = heads.svms(features.at(boxes), layers.layer)[np.arange(len(boxes)), classes]
+            scores = rules.blend * scores + (1 - rules.blend) * new
 
-    rivals = proposals[index] if limits.nms_first else boxes
+    order = np.lexsort((-scores, classes))
+    if not rules.caps_after_nms:
+        order = order[_among_the_best(classes[order], rules.candidates)]
+    boxes, scores, classes = boxes[order], scores[order], classes[order]
+    rivals = proposals[index[order]] if rules.nms_first else boxes
     by_class = np.split(rivals, np.flatnonzero(np.diff(classes)) + 1)
-    kept = np.concatenate([nms(group, limits.nms) for group in by_class])
-    return Candidates(boxes, scores[index, classes], classes.astype(np.int32), kept)
+    kept = np.concatenate([nms(group, rules.nms) for group in by_class])
+    if rules.vote:
+        from rcnn.boxes import iou
+
+        w = (
+            (iou(boxes[kept], boxes) > rules.vote)
+            * (classes[kept, None] == classes)
+            * np.exp(3 * scores)
+        )
+        boxes[kept] = w @ boxes / w.sum(1, keepdims=True)
+    if heads.sigmoids is not None:
+        scores = heads.sigmoids(scores, classes)
+    found = Candidates(boxes, scores, classes.astype(np.int32), kept)
+    if rules.caps_after_nms:
+        kept[kept] = _among_the_best(classes[kept], rules.candidates)
+        return found.survivors()
+    return found
+
+
+def _moved(boxes: Boxes, deltas: Array, image_hw: tuple[int, ...]) -> Boxes:
+    moved = as_boxes(clip(decode(boxes, deltas), image_hw))
+    # A box that was pushed out of the image has no area left; where it was is the better guess.
+    return np.where(sides(moved).min(1, keepdims=True) >= 1, moved, boxes)
+
+
+def _among_the_best(sorted_classes: Array, limit: int) -> Array:
+    """A mask of the first `limit` entries of each class; a limit of 0 is none."""
+    places = np.arange(len(sorted_classes)) - np.searchsorted(sorted_classes, sorted_classes)
+    return places < (limit or np.inf)
 
 
 def split_results(
-    images: Iterable[tuple[str, Candidates]], classes: list[str], mean_candidates: int
+    images: Iterable[tuple[str, Candidates]], classes: list[str], mean_candidates: int = 0
 ) -> dict[str, ClassResults]:
     """A split's detections by class, from each image's id and candidates.
 
@@ -68,7 +118,7 @@ def split_results(
     ids, pieces = [], []
     for image_id, found in images:
         ids.append(image_id)
-        pieces.append(found if mean_candidates else Candidates(*(a[found.kept] for a in found)))
+        pieces.append(found if mean_candidates else found.survivors())
     owners = np.repeat(np.arange(len(ids)), [len(piece.scores) for piece in pieces])
     boxes, scores, numbers, kept = map(np.concatenate, zip(*pieces, strict=True))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.detection import Heads, find_candidates
-from rcnn.features.regions import Table
+from rcnn.features.maps import MappedImages
 from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.images import checked_pixels
@@ -16,13 +16,11 @@ from rcnn.model import load_model
 from rcnn.networks import weights
 from rcnn.networks.inference import Network
 from rcnn.proposals import propose
-from rcnn.settings import Settings
-
-THRESHOLD = -0.2
+from rcnn.settings import THRESHOLD, Settings
 
 
 class Detections(NamedTuple):
-    """Best first."""
+    """Best first. A score is the probability that its box is a hit."""
 
     boxes: Boxes
     scores: Array
@@ -32,7 +30,11 @@ class Detections(NamedTuple):
 class Detector:
     def __init__(self, network: Network, heads: Heads, settings: Settings) -> None:
         self.heads, self.settings = heads, settings
-        self._describe = WarpedRegions(network, settings.features)
+        self._describer: MappedImages | WarpedRegions
+        if settings.features.method == "map":
+            self._describer = MappedImages(network, settings)
+        else:
+            self._describer = WarpedRegions(network, settings.features)
 
     @classmethod
     def load(
@@ -52,12 +54,11 @@ class Detector:
     def classes(self) -> list[str]:
         return self.heads.classes
 
-    def __call__(self, image: Pixels, threshold: float | None = None) -> Detections:
-        """The objects in an RGB uint8 image that score at least `threshold`."""
+    def __call__(self, image: Pixels, threshold: float = THRESHOLD) -> Detections:
+        """The objects in an RGB uint8 image whose probability is at least `threshold`."""
         image = checked_pixels(image)
-        threshold = THRESHOLD if threshold is None else threshold
         proposals = propose(image, self.settings.propose)[: self.settings.propose.top or None]
-        features = Table(self._describe(image, proposals))
+        features = self._describer.regions(image, proposals)
         found = find_candidates(proposals, features, image.shape, self.heads, self.settings)
         index = np.flatnonzero(found.kept & (found.scores >= threshold))
         index = index[np.argsort(-found.scores[index], kind="stable")]

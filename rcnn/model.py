@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from rcnn.detection import Heads
+from rcnn.arrays import Array
+from rcnn.detection import Heads, Sigmoids
 from rcnn.errors import RcnnError
 from rcnn.features.regions import Linear
 from rcnn.settings import Settings
@@ -17,30 +19,34 @@ FORMAT = 1
 DESCRIPTION, BACKBONE, HEADS = "model.json", "backbone.safetensors", "heads.safetensors"
 
 
-def save_linears(path: Path, **linears: Linear | None) -> None:
+def save_parts(path: Path, **parts: Linear | Sigmoids | None) -> None:
+    """Tensors named as in "svms.weights"."""
     tensors = {
         f"{name}.{field}": array.copy(order="C")
-        for name, linear in linears.items()
-        if linear is not None
-        for field, array in linear._asdict().items()
+        for name, part in parts.items()
+        if part is not None
+        for field, array in part._asdict().items()
     }
     save_file(tensors, path)
 
 
-def load_heads(classes: list[str], *paths: str | Path) -> Heads:
-    tensors = {key: array for path in paths for key, array in load_file(path).items()}
-
-    def linear(name: str) -> Linear:
-        return Linear(tensors[f"{name}.weights"], tensors[f"{name}.bias"])
-
-    regressors = linear("regressors") if "regressors.bias" in tensors else None
-    return Heads(classes, linear("svms"), regressors)
+def load_heads(classes: list[str], *paths: str | Path, svms: str = "svms") -> Heads:
+    parts: dict[str, dict[str, Array]] = defaultdict(dict)
+    for path in paths:
+        for key, array in load_file(path).items():
+            name, _, field = key.partition(".")
+            parts[name][field] = array
+    regressors = Linear(**parts["regressors"]) if "regressors" in parts else None
+    sigmoids = Sigmoids(**parts["sigmoids"]) if "sigmoids" in parts else None
+    return Heads(classes, Linear(**parts[svms]), regressors, sigmoids)
 
 
 def save_model(folder: Path, backbone_file: str, heads: Heads, settings: Settings) -> None:
     folder.mkdir()
     shutil.copyfile(backbone_file, folder / BACKBONE)
-    save_linears(folder / HEADS, svms=heads.svms, regressors=heads.regressors)
+    save_parts(
+        folder / HEADS, svms=heads.svms, regressors=heads.regressors, sigmoids=heads.sigmoids
+    )
     # Paths would mean nothing on another machine, and a model is the same however it is scored.
     portable = settings.model_dump(exclude={"evaluate"})
     portable["features"] |= {"backbone": BACKBONE, "architecture": ""}

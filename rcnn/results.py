@@ -43,7 +43,7 @@ def write_results(folder: Path, split: str, results: Mapping[str, ClassResults])
         rows = zip(ids, scores.tolist(), (boxes + ONE_BASED).tolist(), strict=True)
         with open(folder / f"comp4_det_{escaped(split)}_{stem}.txt", "w", encoding="utf-8") as file:
             file.writelines(
-                f"{image_id} {score:.9g} {x1:.2f} {y1:.2f} {x2:.2f} {y2:.2f}\n"
+                f"{image_id} {score} {x1:.2f} {y1:.2f} {x2:.2f} {y2:.2f}\n"
                 for image_id, score, (x1, y1, x2, y2) in rows
             )
 

@@ -25,6 +25,9 @@ class Objects(NamedTuple):
     difficult: Array
 
 
+NO_OBJECTS = Objects(np.empty(0, int), np.empty((0, 4)), np.empty(0, bool))
+
+
 def judge(images: Array, boxes: Array, objects: Objects, min_overlap: float) -> Array:
     """HIT, MISS or IGNORED for each of one class's detections, which come best first.
 
@@ -48,6 +51,16 @@ def judge(images: Array, boxes: Array, objects: Objects, min_overlap: float) -> 
     return verdicts
 
 
+def judge_class(
+    image_ids: list[str], found: ClassResults, objects: Objects, min_overlap: float
+) -> tuple[Array, Array]:
+    """One class's scores from the best down, with ties in file order, and their verdicts."""
+    numbers = {image_id: number for number, image_id in enumerate(image_ids)}
+    order = np.argsort(-found.scores, kind="stable")
+    images = np.array([numbers[image_id] for image_id in found.ids], int)
+    return found.scores[order], judge(images[order], found.boxes[order], objects, min_overlap)
+
+
 def average_precision(verdicts: Array, objects: int, metric: str) -> float:
     is_hit = verdicts[verdicts != IGNORED] == HIT
     hits = np.cumsum(is_hit)
@@ -62,25 +75,22 @@ def score(
     truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
 ) -> dict[str, Any]:
     """`map`, and `ap` by class. A class with no objects to find has no AP and is not in the mean."""
-    numbers = {image_id: number for number, image_id in enumerate(truth)}
     for name, found in results.items():
-        if strangers := set(found.ids) - numbers.keys():
+        if strangers := set(found.ids) - truth.keys():
             raise RcnnError(
                 f"The results for {name!r} name {len(strangers)} images that are not in the split, "
                 f"such as {min(strangers)!r}. Check --test-split."
             )
     ap = {}
-    for name, objects in sorted(_by_class(truth).items()):
+    for name, objects in sorted(objects_by_class(truth).items()):
         if wanted := int((~objects.difficult).sum()):
-            ids, scores, boxes = results.get(name, NO_RESULTS)
-            order = np.argsort(-scores, kind="stable")  # ties stay in file order
-            images = np.array([numbers[image_id] for image_id in ids], int)
-            verdicts = judge(images[order], boxes[order], objects, settings.overlap)
+            found = results.get(name, NO_RESULTS)
+            _, verdicts = judge_class(list(truth), found, objects, settings.overlap)
             ap[name] = average_precision(verdicts, wanted, settings.metric)
     return {"map": fmean(ap.values()) if ap else None, "ap": ap, "metric": settings.metric}
 
 
-def _by_class(truth: Mapping[str, Labels]) -> dict[str, Objects]:
+def objects_by_class(truth: Mapping[str, Labels]) -> dict[str, Objects]:
     rows = defaultdict(list)
     for number, labels in enumerate(truth.values()):
         for box, name, difficult in zip(

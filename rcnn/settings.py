@@ -5,11 +5,13 @@ docs/settings.md is generated from this file.
 """
 
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 LAYERS = ("pool4", "pool5", "fc6", "fc7")
+THRESHOLD = 0.5  # what a detector shows unless told otherwise: boxes more likely right than wrong
 WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 
 
@@ -20,6 +22,11 @@ def _known_layers(joined: str) -> str:
     return "+".join(sorted(names, key=LAYERS.index))
 
 
+def _listed(value: Any) -> Any:
+    """A list as it is typed after --set: 688, or 480,576, or [480, 576]."""
+    return re.findall(r"[^][,\s]+", str(value)) if isinstance(value, str | int) else value
+
+
 Layers = Annotated[str, AfterValidator(_known_layers)]
 Overlap = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, lt=math.inf)]
@@ -27,6 +34,7 @@ NotNegative = Annotated[float, Field(ge=0, lt=math.inf)]
 Score = Annotated[float, Field(lt=math.inf)]
 Count = Annotated[int, Field(ge=0)]
 AtLeastOne = Annotated[int, Field(ge=1)]
+Numbers = Annotated[tuple[AtLeastOne, ...], BeforeValidator(_listed)]
 
 
 def names_a_file(key: str, value: Any) -> bool:
@@ -44,6 +52,12 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
 
+class Images(Section):
+    detail: Literal["auto"] | Annotated[int, Field(ge=1, le=16)] = setting(
+        1, "Multiplies every `pixels` setting. `auto` takes 1, 2, 4 or 8 from the objects' sizes."
+    )
+
+
 class Propose(Section):
     method: Literal["selective-search", "opencv", "mat"] = setting(
         "selective-search", "Our selective search, OpenCV's, or boxes read from `propose.file`."
@@ -56,6 +70,7 @@ class Propose(Section):
         0.7, "A box that overlaps a better one by more moves to the back; 1 is the paper's order."
     )
     max_pixels: AtLeastOne = setting(320_000, "A larger image is shrunk to this for the search.")
+    min_pixels: Count = setting(0, "A smaller image is enlarged to this.")
     seed: Count = setting(0, "Seeds the ranking.")
     file: str = setting("", "For the `mat` method: a `.mat` file, or a folder of them.")
 
@@ -67,6 +82,9 @@ class Propose(Section):
 
 
 class Features(Section):
+    method: Literal["warp", "map"] = setting(
+        "warp", "Run the network on each warped region, or once per image and pool from its map."
+    )
     backbone: str = setting(
         "mobilenetv3_large_100.ra_in1k", "A timm or torchvision name, or a weights file."
     )
@@ -96,6 +114,36 @@ class Features(Section):
     def stored_layers(self) -> list[str]:
         return _known_layers(f"{self.layer}+{self.box_layer}").split("+")
 
+    @property
+    def stored_maps(self) -> list[str]:
+        return sorted({"pool4" if layer == "pool4" else "pool5" for layer in self.stored_layers})
+
+    @property
+    def reads_fc(self) -> bool:
+        return self.stored_layers[-1].startswith("fc")
+
+
+class Maps(Section):
+    pixels: Annotated[int, Field(ge=64**2)] = setting(
+        140_000, "Each image is resized to this area; with `short_sides`, it is only a limit."
+    )
+    short_sides: Numbers = setting((), "Scales, as lengths of the shorter side: `480,576,688`.")
+
+
+class Pooling(Section):
+    method: Literal["average", "max"] = setting(
+        "average", "Exact means over each cell, or SPPnet's maxima over whole map cells."
+    )
+    grids: Annotated[Numbers, Field(min_length=1)] = setting(
+        (2,), "The pyramid, as cells per side at each level: `6,3,2,1`."
+    )
+    context: NotNegative = setting(
+        0.2, "For `average`: a ring of cells round the first level, as a share of the box's sides."
+    )
+    offset: NotNegative = setting(
+        7.5, "For `max`: the pixel at the centre of the map's first cell."
+    )
+
 
 class Svm(Section):
     solver: Literal["dual", "liblinear"] = setting(
@@ -111,12 +159,16 @@ class Svm(Section):
         0.5, "Proposals that overlap an object by more are positives too; 1 for objects alone."
     )
     negative_overlap: Overlap = setting(0.3, "Negatives overlap their class's objects by less.")
+    distinct_negatives: Overlap = setting(
+        1.0, "A negative that overlaps a harder one by more is not mined; 1 mines them all."
+    )
     hard_score: Score = setting(-1.0001, "A negative that scores above this is mined.")
     easy_score: Score = setting(-1.1, "A mined negative that scores below this is evicted.")
     refit_after: Count = setting(2000, "A class is refitted once more negatives have arrived.")
     round_images: AtLeastOne = setting(16, "Images mined between looks at which classes to refit.")
     max_negatives: Count = setting(10_000, "A class keeps this many of its hardest; 0 for all.")
     passes: AtLeastOne = setting(1, "Mining passes over the training images.")
+    folds: Annotated[int, Field(ge=2)] = setting(3, "Held-out folds for calibrating the scores.")
 
     @model_validator(mode="after")
     def _examples_are_apart(self) -> Self:
@@ -140,11 +192,16 @@ class Bbox(Section):
 class Detect(Section):
     nms: Overlap = setting(0.3, "A box that overlaps a better one of its class by more is dropped.")
     nms_first: bool = setting(False, "Suppress before regressing instead of after.")
-    min_score: Score = setting(-1.1, "Only boxes that score above this are candidates.")
+    rescore: bool = setting(False, "With maps: score each box again where regression put it.")
+    again: int = 0
+    vote: float = 0
+    blend: float = 0
+    min_score: Score = setting(-1.1, "Only boxes with a margin above this are candidates.")
     candidates: Count = setting(0, "A class's best candidates in one image, before NMS; 0 for all.")
     mean_candidates: Count = setting(
         0, "The same over the whole split, as a mean per image; 0 for all."
     )
+    caps_after_nms: bool = setting(False, "Apply those two limits to what NMS leaves instead.")
 
 
 class Evaluate(Section):
@@ -156,12 +213,31 @@ class Evaluate(Section):
 
 
 class Settings(Section):
+    images: Images = Images()
     propose: Propose = Propose()
     features: Features = Features()
+    maps: Maps = Maps()
+    pooling: Pooling = Pooling()
     svm: Svm = Svm()
     bbox: Bbox = Bbox()
     detect: Detect = Detect()
     evaluate: Evaluate = Evaluate()
+
+    @model_validator(mode="after")
+    def _rescoring_has_maps(self) -> Self:
+        if self.detect.rescore and self.features.method != "map":
+            raise ValueError("detect.rescore needs features.method=map")
+        return self
+
+    def at_detail(self, detail: int) -> Self:
+        """These settings with `detail` multiplied in, so that nothing else needs to know of it."""
+        sections = {
+            name: section.model_copy(
+                update={key: value * detail for key, value in section if key.endswith("pixels")}
+            )
+            for name, section in self
+        }
+        return self.model_copy(update=sections | {"images": Images()})
 
     def flat(self) -> dict[str, Any]:
         """{"svm.c": 0.001, ...}"""

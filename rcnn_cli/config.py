@@ -54,8 +54,8 @@ class Config(BaseModel):
 
     def differences(self) -> dict[str, Any]:
         """The settings that are not the recipe's."""
-        plain = Settings().flat() | recipe.read_recipe(self.recipe)
-        return {k: v for k, v in self.settings().flat().items() if k in self.set and v != plain[k]}
+        plain = recipe.resolve(recipe.read_recipe(self.recipe)).flat()
+        return {key: value for key, value in self.settings().flat().items() if value != plain[key]}
 
     def save(self, out: Path) -> None:
         typed = {key: value for key, value in self.settings().flat().items() if key in self.set}

@@ -12,6 +12,7 @@ import click
 from rcnn.dataset.sample import IMAGE_SUFFIXES
 from rcnn.errors import RcnnError
 from rcnn.parallel import one_core_each, thread_map
+from rcnn.settings import THRESHOLD
 from rcnn_cli.options import hardware_options
 from rcnn_cli.tables import table
 from rcnn_cli.terminal import Terminal
@@ -23,7 +24,12 @@ SIGNATURE = b"Drawn by rcnn predict"  # in a JPEG's comment, so that we know our
 @click.argument("model", type=Path)
 @click.argument("photos", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
 @click.option("--draw", type=Path, metavar="DIR", help="Save copies with the boxes painted on.")
-@click.option("--threshold", type=float, help="The least score to show. [default: the model's]")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    default=THRESHOLD,
+    help=f"The least probability to show. [default: {THRESHOLD}]",
+)
 @hardware_options
 @click.pass_obj
 def predict(
@@ -31,7 +37,7 @@ def predict(
     model: Path,
     photos: Sequence[Path],
     draw: Path | None,
-    threshold: float | None,
+    threshold: float,
     device: str,
     precision: str,
     workers: int,

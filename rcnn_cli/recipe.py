@@ -99,6 +99,6 @@ def resolve(values: Mapping[str, Any]) -> Settings:
 
 def _complaint(error: Any) -> str:
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if len(error["loc"]) == 1:  # about a whole section, and it names its keys
+    if len(error["loc"]) < 2:  # about a whole section, and it names its keys
         return f"{problem}."
-    return f"{'.'.join(error['loc'])} cannot be {error['input']!r}: it {problem}."
+    return f"{'.'.join(error['loc'][:2])} cannot be {error['input']!r}: it {problem}."

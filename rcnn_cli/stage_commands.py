@@ -19,6 +19,7 @@ from rcnn_cli.config import LOG, Config
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.recipe import absolute, parse_assignments, resolve
 from rcnn_cli.terminal import Terminal
+from stages.advice import recall_warnings
 from stages.evaluate import score_folder
 from stages.pipeline import Outcome, Pipeline
 from stages.run import Run
@@ -44,6 +45,9 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
             terminal.say(tables.outcome_line(outcome))
             if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage == target):
                 terminal.show(tables.TABLES[outcome.stage](outcome.report), options.as_json)
+    coverage = outcomes[0].report[run.train_split]
+    for warning in recall_warnings(coverage, run.settings, run.detail):
+        terminal.say(warning)
     if target in ("detect", "evaluate"):
         terminal.say(f"\nThe model and the results are in {_shown(run.out)}.")
     if options.as_json:

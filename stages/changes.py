@@ -9,7 +9,7 @@ NAMED = 3
 def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     reasons = ["rcnn was upgraded"] if then["version"] != now["version"] else []
     for key, value in now["settings"].items():
-        if (old := then["settings"].get(key)) != value:
+        if _shown(old := then["settings"].get(key, value)) != _shown(value):
             reasons.append(f"{key}: {_shown(old)} → {_shown(value)}")
     before, after = then["files"], now["files"]
     groups = {

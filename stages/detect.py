@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
+from stages.calibrate import fit_sigmoids
 from stages.census import count_objects
 from stages.files import fingerprint
 from stages.run import Run
@@ -38,8 +39,8 @@ class Detect(PerImageStage):
         return self.run.test
 
     def slots(self, sample: Sample) -> list[Slot]:
-        features = self.extract.slots(sample)[0]
-        return [self._shelf.slot(features.digest, *(slot.digest for slot in self._weights))]
+        inputs = self.extract.proposals_digests(sample)
+        return [self._shelves[0].slot(*inputs, *(slot.digest for slot in self._parts))]
 
     def prepare(self) -> None:
         for name in self._untrained_classes:
@@ -51,12 +52,18 @@ class Detect(PerImageStage):
         from safetensors.numpy import save_file
 
         from rcnn.detection import find_candidates
+        from rcnn.model import save_parts
 
+        self.extract.get_ready_to_read()
+        *weights, sigmoids = self._parts
+        if not sigmoids.digest:
+            with sigmoids.writing() as path:
+                save_parts(path, sigmoids=fit_sigmoids(self.svm, [slot.path for slot in weights]))
         heads = self._heads()
 
         def work(sample: Sample) -> None:
-            with self.extract.open_proposals(sample) as (boxes, features, image_hw):
-                found = find_candidates(boxes, features, image_hw, heads, self.run.settings)
+            with self.extract.open_regions(sample) as regions:
+                found = find_candidates(*regions, heads, self.run.settings)
             with self.slots(sample)[0].writing() as path:
                 save_file(found._asdict(), path)
 
@@ -80,14 +87,15 @@ class Detect(PerImageStage):
     def _model_about(self) -> str:
         propose = self.extract.propose
         return fingerprint(
-            [(stage.version, stage.settings()) for stage in (propose, self)],
-            [stage.sources for stage in (self.extract, self.svm, self.bbox)],
+            [(stage.version, stage.settings()) for stage in (propose, self.extract, self)],
+            [stage.sources for stage in (self.svm, self.bbox)],
+            self.extract.backbone.identity,
             self.run.image_files(self.run.train),
             propose.mat_digests,
         )
 
     def _model_made_from(self) -> str:
-        return fingerprint([slot.digest for slot in (self.extract.backbone.slot, *self._weights)])
+        return fingerprint([slot.digest for slot in (self.extract.backbone.slot, *self._parts)])
 
     def _write_model(self, folder: Path) -> None:
         from rcnn.model import save_model
@@ -109,18 +117,22 @@ class Detect(PerImageStage):
     def _heads(self) -> Heads:
         from rcnn.model import load_heads
 
-        return load_heads(self.svm.classes, *(slot.path for slot in self._weights))
+        return load_heads(self.svm.classes, *(slot.path for slot in self._parts))
 
     @property
-    def _weights(self) -> list[Slot]:
-        return [self.svm.slots()[0], self.bbox.slots()[0]]
+    def _parts(self) -> list[Slot]:
+        """The SVMs, the regressors and the sigmoids."""
+        weights = [self.svm.slots()[0], self.bbox.slots()[0]]
+        inputs = [self.extract.training_digest(), *(slot.digest for slot in weights)]
+        return [*weights, self._shelves[1].slot(*inputs)]
 
     @cached_property
     def _untrained_classes(self) -> list[str]:
         return [n for n in count_objects(self.run, self.run.test) if n not in self.svm.classes]
 
     @cached_property
-    def _shelf(self) -> Shelf:
+    def _shelves(self) -> list[Shelf]:
         features = self.run.settings.features
-        settings = self.section("detect", "mean_candidates"), features.layer, features.box_layer
-        return self.shelf("detections", ".safetensors", settings)
+        reading = features.layer, features.box_layer, self.extract.reading()
+        settings = self.section("detect", "mean_candidates"), reading
+        return [self.shelf(kind, ".safetensors", settings) for kind in ("detections", "sigmoids")]

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from rcnn.arrays import Array
+from rcnn.features.pooled import ImageMaps
 
 CHUNK_BYTES = 2**16  # small, because training reads a few scattered rows of each file
 WORTH_COMPRESSING = 1 / 3  # share of zeros; after a ReLU it is 0.5 to 0.9
@@ -34,3 +35,17 @@ def _share_of_zeros(halves: Array) -> float:
 def open_features(path: str) -> Iterator[h5py.File]:
     with h5py.File(path, "r", locking=False) as file:
         yield file
+
+
+def write_maps(path: Path, maps: ImageMaps, **attributes: Any) -> None:
+    arrays = {
+        f"{name}/{i}": m for name, scales in maps.layers.items() for i, m in enumerate(scales)
+    }
+    write_features(path, arrays, image_hw=maps.image_hw, input_hws=maps.input_hws, **attributes)
+
+
+def read_maps(path: str) -> ImageMaps:
+    with open_features(path) as file:
+        input_hws = [(height, width) for height, width in file.attrs["input_hws"].tolist()]
+        layers = {name: [file[f"{name}/{i}"][()] for i in range(len(input_hws))] for name in file}
+        return ImageMaps(tuple(file.attrs["image_hw"].tolist()), input_hws, layers)

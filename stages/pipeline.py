@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rcnn.parallel import one_core_each
+from stages.advice import forecast
 from stages.census import count_objects
 from stages.changes import describe_changes
 from stages.detect import Detect
 from stages.evaluate import Evaluate
-from stages.extract import Extract
+from stages.extract_maps import ExtractMaps
+from stages.extract_warps import ExtractWarps
 from stages.propose import Propose
 from stages.run import Run
 from stages.run_directory import PREVIOUS, RunDirectory
 from stages.stage import Stage
 from stages.train_bbox import TrainBbox
 from stages.train_svm import TrainSvm
+
+EXTRACTORS = {"warp": ExtractWarps, "map": ExtractMaps}
 
 
 class Outcome(NamedTuple):
@@ -38,7 +42,7 @@ class Pipeline:
     def __init__(self, run: Run) -> None:
         self.run = run
         propose = Propose(run)
-        extract = Extract(run, propose)
+        extract = EXTRACTORS[run.settings.features.method](run, propose)
         svm, bbox = TrainSvm(run, extract), TrainBbox(run, extract)
         detect = Detect(run, svm, bbox)
         self.stages: list[Stage] = [propose, extract, svm, bbox, detect, Evaluate(run, detect)]
@@ -52,6 +56,8 @@ class Pipeline:
             stage.prepare()
         for stage in self.stages:
             stage.outputs()
+        if warning := forecast(self._leading_to(target)):
+            self.run.console.say(warning)
         self.run.digests.save()
 
     def bring_up_to_date(self, target: str) -> Iterator[Outcome]:

@@ -11,7 +11,7 @@ from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
-from stages.stage import PerImageStage, listing
+from stages.stage import PerImageStage, listing, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes
@@ -38,6 +38,9 @@ class Propose(PerImageStage):
 
         return np.load(self.slot(sample).path)
 
+    def read_top(self, sample: Sample) -> Boxes:
+        return self.read(sample)[: self.run.settings.propose.top or None]
+
     def prepare(self) -> None:
         if self._mat_files and self.tally()[0]:
             missing = [sample.id for sample in self.run.samples if sample.id not in self._imported]
@@ -46,6 +49,13 @@ class Propose(PerImageStage):
                     f"{self.run.settings.propose.file} has no proposals for {len(missing)} images, "
                     f"such as {missing[0]!r}. Name a folder with the .mat files of both splits."
                 )
+
+    def seconds_per_image(self, sample: Sample) -> float:
+        from rcnn.proposals import propose
+
+        if self._mat_files:
+            return 0
+        return timed(lambda: propose(sample.read(), self.run.settings.propose)) / self.threads()
 
     def worker(self) -> Callable[[Sample], None]:
         import numpy as np

@@ -11,6 +11,7 @@ from rcnn.dataset import Dataset, open_dataset
 from rcnn.dataset.sample import Sample
 from rcnn.hardware import Hardware
 from rcnn.settings import Settings
+from stages.census import choose_detail
 from stages.digests import Digests
 
 
@@ -26,10 +27,21 @@ class Run:
     voc: Path
     out: Path
     cache: Path
-    settings: Settings
+    chosen_settings: Settings
     hardware: Hardware
     console: Console
     chosen_splits: tuple[str | None, str | None] = (None, None)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """As chosen, with `images.detail` multiplied in."""
+        return self.chosen_settings.at_detail(self.detail)
+
+    @cached_property
+    def detail(self) -> int:
+        if (chosen := self.chosen_settings.images.detail) != "auto":
+            return chosen
+        return choose_detail(self)
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -23,7 +23,7 @@ class RunDirectory:
         self._previous: dict[str, Any] = state.get("previous", {})
 
     def remember(self, stage: str, sources: dict[str, Any]) -> None:
-        if self.sources.get(stage) != sources:
+        if json.dumps(self.sources.get(stage)) != json.dumps(sources):
             self.sources[stage] = sources
             self._save()
 

@@ -1,5 +1,6 @@
 """What every stage tells the pipeline about itself."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,8 @@ from rcnn.parallel import thread_map
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
 from stages.run import Run
+
+FEW = 4  # images, for which a trial would be a good part of the job
 
 
 class Output(NamedTuple):
@@ -39,6 +42,10 @@ class Stage:
 
     def prepare(self) -> None:
         """Refuse bad input now, before anything long has run or anything old has moved."""
+
+    def seconds_left(self) -> float:
+        """A forecast from a brief trial, by the stages that can take long."""
+        return 0
 
     def tally(self) -> tuple[int, int]:
         """How many of its units are yet to be computed, and how many there are."""
@@ -81,6 +88,13 @@ class PerImageStage(Stage):
     def threads(self) -> int:
         return self.run.hardware.workers
 
+    def seconds_per_image(self, sample: Sample) -> float:
+        return 0
+
+    def seconds_left(self) -> float:
+        missing = self._missing()
+        return len(missing) * self.seconds_per_image(missing[0]) if len(missing) > FEW else 0
+
     def tally(self) -> tuple[int, int]:
         return len(self._missing()), len(self.samples())
 
@@ -92,6 +106,14 @@ class PerImageStage(Stage):
 
     def _missing(self) -> list[Sample]:
         return [s for s in self.samples() if not all(slot.digest for slot in self.slots(s))]
+
+
+def timed(function: Callable[[], object]) -> float:
+    """The seconds of a second call; the first compiles and allocates."""
+    function()
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
 
 
 def listing(samples: list[Sample]) -> str:

@@ -17,15 +17,16 @@ class TrainBbox(Trainer):
     head = "regressors"
 
     def settings(self) -> dict[str, Any]:
-        return self.section("bbox") | {"features.box_layer": self.run.settings.features.box_layer}
+        layer = {"features.box_layer": self.run.settings.features.box_layer}
+        return self.section("bbox") | layer | self.extract.reading()
 
-    def train(self, images: list[Opener]) -> tuple[Linear | None, list[Any]]:
+    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
         run, bbox, classes = self.run, self.run.settings.bbox, len(self.classes)
         if not bbox.enabled:
-            return None, [{"pairs": 0}] * classes
+            return {}, [{"pairs": 0}] * classes
         from rcnn.regression import train_regressors
 
         layers, workers = run.settings.features.box_layer, run.hardware.workers
         with run.console.progress(self.name, len(images) + classes) as advance:
             regressors, pairs = train_regressors(images, classes, layers, bbox, workers, advance)
-        return regressors, [{"pairs": count} for count in pairs]
+        return {"regressors": regressors}, [{"pairs": count} for count in pairs]

@@ -17,17 +17,19 @@ class TrainSvm(Trainer):
     head = "svms"
 
     def settings(self) -> dict[str, Any]:
-        return self.section("svm") | {"features.layer": self.run.settings.features.layer}
+        layer = {"features.layer": self.run.settings.features.layer}
+        return self.section("svm") | layer | self.extract.reading()
 
-    def train(self, images: list[Opener]) -> tuple[Linear, list[Any]]:
+    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
         from rcnn.svm.mining import train_svms
 
         run, svm = self.run, self.run.settings.svm
         layers, workers = run.settings.features.layer, run.hardware.workers
         with run.console.progress(self.name, len(images) * (svm.passes + 1)) as advance:
-            svms, reports = train_svms(images, len(self.classes), layers, svm, workers, advance)
-        for name, report in zip(self.classes, reports, strict=True):
+            trained = train_svms(images, len(self.classes), layers, svm, workers, advance)
+        for name, report in zip(self.classes, trained.reports, strict=True):
             if "objective" not in report:
                 lack = "negatives" if report["positives"] else "positives"
                 run.console.say(f"Warning: {name!r} has no {lack}, so it will never be detected.")
-        return svms, reports
+        folds = {f"fold{fold}": svms for fold, svms in enumerate(trained.held_out)}
+        return {"svms": trained.svms, **folds}, trained.reports

@@ -24,8 +24,8 @@ class Trainer(Stage):
         super().__init__(run, extract)
         self.extract = extract
 
-    def train(self, images: list[Opener]) -> tuple[Linear | None, list[Any]]:
-        """The weights, and a report for each class."""
+    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
+        """The weights by name, and a report for each class."""
         raise NotImplementedError
 
     @cached_property
@@ -33,7 +33,7 @@ class Trainer(Stage):
         return list(count_objects(self.run, self.run.train))
 
     def files(self) -> dict[str, str]:
-        return {"the training list": listing(self.run.train)}
+        return {"the training list": listing(self.run.train)} | self.run.label_files(self.run.train)
 
     def prepare(self) -> None:
         if not self.classes:
@@ -45,23 +45,24 @@ class Trainer(Stage):
     def slots(self) -> tuple[Slot, Slot]:
         """For the weights and for the report."""
         weights, reports = self._shelves
-        key = self.extract.training_digest()
-        return weights.slot(key), reports.slot(key)
+        inputs = self.extract.training_digest(), self.extract.backbone.slot.digest
+        return weights.slot(*inputs), reports.slot(*inputs)
 
     def tally(self) -> tuple[int, int]:
         return int(not all(slot.digest for slot in self.slots())), 1
 
     def compute(self) -> None:
-        from rcnn.model import save_linears
+        from rcnn.model import save_parts
 
         numbers = {name: number for number, name in enumerate(self.classes)}
         images: list[Opener] = [
             partial(self.extract.open_training, sample, numbers) for sample in self.run.train
         ]
-        linear, reports = self.train(images)
+        self.extract.get_ready_to_read()
+        parts, reports = self.train(images)
         weights, report = self.slots()
         with weights.writing() as path:
-            save_linears(path, **{self.head: linear})
+            save_parts(path, **parts)
         report.write_json(dict(zip(self.classes, reports, strict=True)))
 
     def report(self) -> dict[str, Any]:

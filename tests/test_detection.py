@@ -45,6 +45,12 @@ def test_the_limits_on_one_image():
     assert candidates(boxes, [-2, 1, 3, 0], min_score=9).boxes.shape == (0, 4)
 
 
+def test_sppnet_caps_what_nms_leaves():
+    boxes, scores = [[0, 0, 10, 10]] * 2 + [[20, 0, 30, 10], [40, 0, 50, 10]], [4, 3, 2, 1]
+    assert candidates(boxes, scores, candidates=2).survivors().scores.tolist() == [4]
+    assert candidates(boxes, scores, candidates=2, caps_after_nms=True).scores.tolist() == [4, 2]
+
+
 def test_the_cap_over_a_split_equals_the_papers_before_nms():
     random = np.random.default_rng(0)
     boxes = [random_boxes(random, 30) for _ in range(5)]

@@ -17,7 +17,7 @@ def test_a_copied_model_repeats_the_runs_detections(project, tmp_path):
     shutil.move(project.out / "model", tmp_path / "elsewhere")
     shutil.rmtree(project.root)
 
-    boxes, scores, names = rcnn.Detector.load(tmp_path / "elsewhere", "cpu")(image, -np.inf)
+    boxes, scores, names = rcnn.Detector.load(tmp_path / "elsewhere", "cpu")(image, 0)
     ours, theirs = np.array(names) == "star", np.array(expected.ids) == sample.id
     assert ours.any() and (np.diff(scores) <= 0).all()
     np.testing.assert_allclose(boxes[ours], expected.boxes[theirs], atol=0.01)

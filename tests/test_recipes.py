@@ -50,7 +50,7 @@ def test_imported_proposals(project):
             cells[i] = np.vstack([sample.boxes[:, [1, 0, 3, 2]] + [1, 1, 0, 0], [1, 1, 99, 99]])
         savemat(folder / f"voc_2007_{split}.mat", {"boxes": cells})
     assert project.run("all", *tweaks)["reports"]["propose"]["val"]["all"]["mabo"] == 1
-    assert rcnn_json("predict", project.out, project.image(0), "--threshold", -9)[0]["names"]
+    assert rcnn_json("predict", project.out, project.image(0), "--threshold", 0)[0]["names"]
 
 
 def test_the_default_recipe_learns_real_cells(real_data, tmp_path):

@@ -67,7 +67,7 @@ def scenes(count, proposals, width=24):
 def test_mining_finds_the_svm_of_all_the_negatives(solver, loss):
     rows, images = scenes(40, 100)
     settings = Svm(solver=solver, loss=loss, passes=3, refit_after=50, tolerance=0.005)
-    svms, reports = train_svms(images, 2, "fc7", settings)
+    svms, _, reports = train_svms(images, 2, "fc7", settings)
 
     rows = rows.reshape(-1, 24).astype(float)
     factor = 20 / np.linalg.norm(rows, axis=1).mean()
@@ -85,15 +85,29 @@ def test_who_is_positive_and_who_is_negative(positive_overlap, positives):
     near, grey, grazing = [0, 0, 10, 8], [0, 0, 10, 4], [0, 0, 10, 2]
     image = opener([OBJECT, FAR], [0, 1], [near, grey, grazing], np.eye(5, 8))
     settings = Svm(positive_overlap=positive_overlap)
-    _, (first, second) = train_svms([image], 2, "fc7", settings)
+    first, second = train_svms([image], 2, "fc7", settings).reports
     assert (first["positives"], first["negatives"]) == (positives, 2)  # the other class, grazing
     assert (second["positives"], second["negatives"]) == (1, 4)
+
+
+def test_overlapping_negatives_can_be_thinned():
+    image = opener(OBJECT, [0], [FAR, [50, 50, 60, 59], [70, 70, 80, 80]], np.eye(4, 8))
+    (report,) = train_svms([image], 1, "fc7", Svm(distinct_negatives=0.7)).reports
+    assert report["negatives"] == 2
+
+
+def test_a_folds_svm_has_seen_none_of_its_images():
+    # Each image has features of its own, so only an SVM that saw it has any weight on them.
+    rows = np.eye(12).reshape(6, 2, 12)
+    images = [opener(OBJECT, [0], [FAR], rows[i]) for i in range(6)]
+    for fold, svms in enumerate(train_svms(images, 1, "fc7", Svm(folds=3)).held_out):
+        assert svms.weights.reshape(6, 2).any(1).tolist() == [i % 3 != fold for i in range(6)]
 
 
 def test_a_class_without_positives_is_never_detected():
     _, images = scenes(4, 10)
     empty = [opener([], [], [FAR], np.ones((1, 24))), opener([], [], [], np.ones((0, 24)))]
-    svms, reports = train_svms(empty + images, 3, "fc7", Svm())
+    svms, _, reports = train_svms(empty + images, 3, "fc7", Svm())
     assert np.isfinite(svms.bias).tolist() == [True, True, False]
     assert reports[2] == {"positives": 0, "negatives": 0}
 

@@ -1,12 +1,12 @@
 """One image's region features, as the SVMs, regressors and detector see them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import cv2
 import numpy as np
 
-from rcnn.arrays import Array
+from rcnn.arrays import Array, Boxes
 
 
 def convert(rows: Array, dtype: type[np.float16 | np.float32]) -> Array:
@@ -24,6 +24,12 @@ class RegionFeatures(Protocol):
 
     def project(self, layers: str, weights: Array) -> Array:
         """All rows times (D, M) `weights`."""
+
+
+@runtime_checkable
+class MovableFeatures(RegionFeatures, Protocol):
+    def at(self, boxes: Boxes) -> RegionFeatures:
+        """The features of other boxes in the same image."""
 
 
 class Linear(NamedTuple):

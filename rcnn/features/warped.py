@@ -8,7 +8,8 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.features import warp
-from rcnn.images import shrink
+from rcnn.features.regions import RegionFeatures, Table
+from rcnn.images import fit
 from rcnn.networks.inference import Network
 from rcnn.settings import Features
 
@@ -26,12 +27,12 @@ class WarpedRegions:
             "pool5": network.backbone.fixed_grid or settings.pool5_grid,
         }
         pixels = CPU_BATCH_PIXELS if network.on_cpu else GPU_BATCH_PIXELS
-        self._batch = max(MIN_BATCH, pixels // settings.size**2)
+        self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
     def __call__(self, image: Pixels, boxes: Boxes) -> dict[str, Array]:
         """An (N, D) fp16 matrix for each stored layer. A map is flattened by channel, row, column."""
         network, settings = self.network, self.settings
-        small, scale = shrink(image, settings.max_pixels)
+        small, scale = fit(image, settings.max_pixels)
         pixels = network.normalise(small)
         if network.on_cpu:
             crop = partial(warp.warp_with_opencv, pixels)
@@ -46,7 +47,7 @@ class WarpedRegions:
         }
 
         def describe(start: int) -> None:
-            batch = slice(start, start + self._batch)
+            batch = slice(start, start + self.batch)
             layers = network(crop(warp.Warps(source[batch], target[batch], size)))
             for name, matrix in features.items():
                 values = getattr(layers, name).float()
@@ -54,8 +55,11 @@ class WarpedRegions:
                     values = adaptive_avg_pool2d(values, self._grids[name])
                 matrix[batch] = network.to_half(values.flatten(1))
 
-        network.map(describe, range(0, len(boxes), self._batch))
+        network.map(describe, range(0, len(boxes), self.batch))
         return features
+
+    def regions(self, image: Pixels, boxes: Boxes) -> RegionFeatures:
+        return Table(self(image, boxes))
 
     def _width(self, layer: str) -> int:
         return self.network.channels[layer] * self._grids.get(layer, 1) ** 2

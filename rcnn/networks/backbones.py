@@ -28,6 +28,10 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Layers:
         raise NotImplementedError
 
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The maps that regions are pooled from, to make their pool4 and pool5."""
+        return self(images)[:2]
+
 
 class FullyConnected(Backbone):
     """AlexNet and VGG, from either library."""
@@ -40,8 +44,16 @@ class FullyConnected(Backbone):
 
     def forward(self, images: Tensor) -> Layers:
         pool4, pool5 = _last_two_resolutions(self.trunk, images)
-        fc6 = self.fc6(functional.adaptive_avg_pool2d(pool5, self.fixed_grid).flatten(1)).relu()
-        return Layers(pool4, pool5, fc6, self.fc7(fc6).relu())
+        pooled = functional.adaptive_avg_pool2d(pool5, self.fixed_grid)
+        return Layers(pool4, pool5, *self.fully_connected(pooled.flatten(1)))
+
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Region pooling takes the place of the last pooling layer."""
+        return _last_two_resolutions(self.trunk[:-1], images)
+
+    def fully_connected(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        fc6 = self.fc6(pooled).relu()
+        return fc6, self.fc7(fc6).relu()
 
 
 class FromTimm(Backbone):

@@ -104,7 +104,17 @@ class Network:
 
     def __call__(self, images: Tensor) -> Layers:
         with torch.inference_mode():
-            return self.backbone(images.to(self.device, DTYPES[self.precision]))
+            return self.backbone(self.upload(images))
+
+    def upload(self, values: Tensor) -> Tensor:
+        return values.to(self.device, DTYPES[self.precision])
+
+    def stride(self) -> int:
+        """Pixels per cell of the last map."""
+        probes = (self.upload(torch.zeros(1, 3, 64, width)) for width in (224, 448))
+        with torch.inference_mode():
+            narrow, wide = (self.backbone.maps(probe)[1].shape[3] for probe in probes)
+        return round(224 / (wide - narrow))
 
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         """Run `function`, which calls this network, on the network's threads."""

@@ -5,7 +5,7 @@ import numpy as np
 from rcnn.arrays import Boxes, Pixels
 from rcnn.boxes import as_boxes, clip
 from rcnn.errors import RcnnError
-from rcnn.images import checked_pixels, shrink
+from rcnn.images import checked_pixels, fit
 from rcnn.nms import nms
 from rcnn.proposals import opencv, search
 from rcnn.settings import Propose
@@ -19,7 +19,7 @@ DEFAULTS = Propose()
 
 def propose(image: Pixels, settings: Propose) -> Boxes:
     """All of an image's proposals, best first, in its own coordinates."""
-    small, scale = shrink(image, settings.max_pixels)
+    small, scale = fit(image, settings.max_pixels, settings.min_pixels)
     boxes = METHODS[settings.method](small, settings.mode, settings.seed)
     # Near copies crowd the head of the list, where they cost a network pass and find nothing new.
     boxes = boxes[np.argsort(~nms(boxes, settings.overlap), kind="stable")]

@@ -6,16 +6,24 @@ memory, and their size follows the support vectors, not the proposals.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rcnn.arrays import Array
 from rcnn.features.regions import Linear
+from rcnn.nms import nms
 from rcnn.parallel import thread_map
 from rcnn.settings import Svm
-from rcnn.svm.working_set import WorkingSet
+from rcnn.svm.solvers import Plane
+from rcnn.svm.working_set import WorkingSet, example_ids
 from rcnn.training import Opener, Progress, Scaled, scale_to_norm
+
+
+class TrainedSvms(NamedTuple):
+    svms: Linear
+    held_out: list[Linear]  # for each fold, the SVMs of the other folds' images
+    reports: list[dict[str, Any]]
 
 
 def train_svms(
@@ -25,28 +33,32 @@ def train_svms(
     settings: Svm,
     workers: int = 1,
     progress: Progress = lambda: None,
-) -> tuple[Linear, list[dict[str, Any]]]:
-    """The SVMs and a report on each. `progress` is called `passes + 1` times per image.
+) -> TrainedSvms:
+    """`progress` is called `passes + 1` times per image.
 
     A class without positives or without negatives gets no SVM: it scores minus infinity.
     """
     scaled = scale_to_norm(images, layers, settings.norm, workers)
-    sets = [
-        WorkingSet(rows, settings)
-        for rows in _positives(images, classes, scaled, settings, workers, progress)
-    ]
+    sets = list(_seeded_with_positives(images, classes, scaled, settings, workers, progress))
+    wanted = [bool(each.report["positives"]) for each in sets]
     for _ in range(settings.passes):
         for numbers in _rounds(len(images), settings.round_images):
-            miners = _joined(sets, scaled, [bool(each.report["positives"]) for each in sets])
-            mine = partial(_hard_negatives, scaled=scaled, svms=miners, settings=settings)
+            svms = _joined([each.plane for each in sets], scaled, wanted)
+            mine = partial(_hard_negatives, scaled=scaled, svms=svms, settings=settings)
             found = thread_map(mine, (images[number] for number in numbers), workers)
             for number, (index, rows, hard) in zip(numbers, found, strict=True):
                 for k in np.flatnonzero(hard.any(0)):
-                    sets[k].add(rows[hard[:, k]], (number << 32) + index[hard[:, k]])
+                    sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
                 progress()
             due = [each for each in sets if each.is_due(last_call=numbers.stop == len(images))]
             list(thread_map(WorkingSet.refit, due, workers))
-    return _joined(sets, scaled, [each.fitted for each in sets]), [each.report for each in sets]
+
+    fitted = [each.fitted for each in sets]
+    folds = range(settings.folds)
+    by_class = thread_map(lambda each: [each.without_fold(f) for f in folds], sets, workers)
+    held_out = [_joined(planes, scaled, fitted) for planes in zip(*by_class, strict=True)]
+    svms = _joined([each.plane for each in sets], scaled, fitted)
+    return TrainedSvms(svms, held_out, [each.report for each in sets])
 
 
 def _rounds(images: int, longest: int) -> Iterator[range]:
@@ -58,34 +70,36 @@ def _rounds(images: int, longest: int) -> Iterator[range]:
         start = stop
 
 
-def _joined(sets: Sequence[WorkingSet], scaled: Scaled, active: Sequence[bool]) -> Linear:
-    weights = np.stack([each.plane.weights * scaled.factors for each in sets], axis=1)
-    bias = np.where(active, [each.plane.bias for each in sets], -np.inf)
+def _joined(planes: Sequence[Plane], scaled: Scaled, active: Sequence[bool]) -> Linear:
+    weights = np.stack([plane.weights * scaled.factors for plane in planes], axis=1)
+    bias = np.where(active, [plane.bias for plane in planes], -np.inf)
     return Linear(weights, bias.astype(np.float32))
 
 
-def _positives(
+def _seeded_with_positives(
     images: Sequence[Opener],
     classes: int,
     scaled: Scaled,
     settings: Svm,
     workers: int,
     progress: Progress,
-) -> Iterator[Array]:
-    def collect(opener: Opener) -> tuple[Array, Array]:
+) -> Iterator[WorkingSet]:
+    def collect(opener: Opener) -> tuple[Array, Array, Array]:
         with opener() as image:
             positive = image.class_overlaps(classes) > settings.positive_overlap
             positive[np.arange(len(image.gt_classes)), image.gt_classes] = True
             index = np.flatnonzero(positive.any(1))
-            return scaled.rows(image, index), positive[index]
+            return index, scaled.rows(image, index), positive[index]
 
-    pieces = [[np.empty((0, len(scaled.factors)), np.float16)] for _ in range(classes)]
-    for rows, positive in thread_map(collect, images, workers):
+    nothing = np.empty((0, len(scaled.factors)), np.float16), np.empty(0, np.int64)
+    pieces = [[nothing] for _ in range(classes)]
+    for number, (index, rows, positive) in enumerate(thread_map(collect, images, workers)):
         for k in np.flatnonzero(positive.any(0)):
-            pieces[k].append(rows[positive[:, k]])
+            pieces[k].append((rows[positive[:, k]], example_ids(number, index[positive[:, k]])))
         progress()
     while pieces:
-        yield np.concatenate(pieces.pop(0))
+        rows, ids = map(np.concatenate, zip(*pieces.pop(0), strict=True))
+        yield WorkingSet(rows, ids, settings)
 
 
 def _hard_negatives(
@@ -94,6 +108,12 @@ def _hard_negatives(
     """The n boxes that are hard for some class: their indices, their rows, and an (n, K) mask."""
     with opener() as image:
         negative = image.class_overlaps(len(svms.bias)) < settings.negative_overlap
-        hard = negative & (svms(image.features, scaled.layers) > settings.hard_score)
+        scores = svms(image.features, scaled.layers)
+        hard = negative & (scores > settings.hard_score)
+        if settings.distinct_negatives < 1:
+            for k in np.flatnonzero(hard.any(0)):
+                ranked = np.flatnonzero(hard[:, k])
+                ranked = ranked[np.argsort(-scores[ranked, k], kind="stable")]
+                hard[ranked, k] = nms(image.boxes[ranked], settings.distinct_negatives)
         index = np.flatnonzero(hard.any(1))
         return index, scaled.rows(image, index), hard[index]

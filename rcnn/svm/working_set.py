@@ -10,18 +10,23 @@ from rcnn.settings import Svm
 from rcnn.svm.solvers import Plane, objective, solve
 
 
+def example_ids(image_number: int, rows: Array) -> Array:
+    """They keep a second pass from adding copies, and tell which image an example came from."""
+    return (image_number << 32) + rows
+
+
 class WorkingSet:
     """Every positive, and the negatives that are still hard."""
 
-    def __init__(self, positives: Array, settings: Svm) -> None:
+    def __init__(self, positives: Array, ids: Array, settings: Svm) -> None:
         self.settings = settings
         self.plane = Plane(np.zeros(positives.shape[1], np.float32), 0.0)
         self.report: dict[str, Any] = {"positives": len(positives), "negatives": 0}
         self.fitted = False
         self._positives = len(positives)
         self._rows = [positives]  # fp16; the last fit's survivors, then what has arrived since
+        self._ids = ids
         self._duals = np.zeros(len(positives))
-        self._ids = np.empty(0, np.int64)  # of the negatives, so that a second pass adds no copies
         self._arrived = 0
 
     def add(self, negatives: Array, ids: Array) -> None:
@@ -49,7 +54,7 @@ class WorkingSet:
         hardest = np.argsort(-scores[positives:], kind="stable")[: settings.max_negatives or None]
         hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
         kept = np.concatenate([np.arange(positives), positives + hard])
-        self._rows, self._duals, self._ids = [rows[kept]], duals[kept], self._ids[hard]
+        self._rows, self._duals, self._ids = [rows[kept]], duals[kept], self._ids[kept]
         self._arrived, self.fitted = 0, True
         self.report = {
             "positives": positives,
@@ -57,3 +62,12 @@ class WorkingSet:
             "support_vectors": int((signs * scores <= 1).sum()),
             "objective": objective(self.plane, scores, signs, settings),
         }
+
+    def without_fold(self, fold: int) -> Plane:
+        """The SVM of the examples from the other folds. Image n belongs to fold n mod `folds`."""
+        others = np.flatnonzero((self._ids >> 32) % self.settings.folds != fold)
+        signs = np.where(others < self._positives, 1, -1)
+        if not self.fitted or len(set(signs)) < 2:
+            return Plane(np.zeros_like(self.plane.weights), -np.inf)
+        features = convert(self._rows[0][others], np.float32)
+        return solve(features, signs, self._duals[others], self.settings)

@@ -1,0 +1,108 @@
+"""SPPnet's features, second half: each region is pooled from its image's stored maps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+
+from rcnn.arrays import Array, Boxes
+from rcnn.boxes import as_boxes, sides
+from rcnn.features import pooling
+from rcnn.features.regions import convert
+from rcnn.settings import Pooling
+
+IDEAL_AREA = 224**2  # a region uses the scale that brings it nearest to this
+BLOCK = 512  # regions pooled at a time, where their vectors have to be built
+
+
+@dataclass(frozen=True)
+class ImageMaps:
+    image_hw: tuple[int, ...]
+    input_hws: list[tuple[int, int]]  # what the image was resized to, for each scale
+    layers: dict[str, list[Array]]  # (H, W, C) fp16 for each scale
+
+    @cached_property
+    def floats(self) -> dict[str, list[Array]]:
+        return {
+            name: [convert(m.reshape(len(m), -1), np.float32).reshape(m.shape) for m in maps]
+            for name, maps in self.layers.items()
+        }
+
+    def by_scale(self, layer: str, boxes: Boxes) -> Iterator[tuple[Array, Array, Boxes, float]]:
+        """For each scale: which boxes use it, its map, those boxes in its cells, and its stride."""
+        growth = np.prod(self.input_hws, axis=1) / np.prod(self.image_hw)
+        choice = np.abs(sides(boxes).prod(1)[:, None] * growth - IDEAL_AREA).argmin(1)
+        for scale, feature_map in enumerate(self.floats[layer]):
+            index = np.flatnonzero(choice == scale)
+            to_cells = np.tile(np.divide(feature_map.shape[:2], self.image_hw)[::-1], 2)
+            stride = self.input_hws[scale][1] / feature_map.shape[1]
+            yield index, feature_map, as_boxes(boxes[index] * to_cells), stride
+
+
+class FullyConnectedLayers(Protocol):
+    @property
+    def fc_grid(self) -> int: ...
+
+    def fully_connected(self, pooled: Array) -> dict[str, Array]: ...
+
+
+@dataclass(frozen=True)
+class PooledRegions:
+    maps: ImageMaps
+    boxes: Boxes
+    settings: Pooling
+    network: FullyConnectedLayers | None
+
+    def at(self, boxes: Boxes) -> Self:
+        return replace(self, boxes=boxes)
+
+    def rows(self, layers: str, index: Array) -> Array:
+        return np.hstack([self._rows(layer, index) for layer in layers.split("+")])
+
+    def project(self, layers: str, weights: Array) -> Array:
+        names = layers.split("+")
+        if self.settings.method == "max" or not set(names) <= self.maps.layers.keys():
+            blocks = np.array_split(np.arange(len(self.boxes)), 1 + len(self.boxes) // BLOCK)
+            return np.vstack([self.rows(layers, block) @ weights for block in blocks])
+        projected, start = np.zeros((len(self.boxes), weights.shape[1]), np.float32), 0
+        for name in names:
+            stop = start + len(self._cells) * self._channels(name)
+            for index, feature_map, boxes, _ in self.maps.by_scale(name, self.boxes):
+                part = weights[start:stop]
+                projected[index] += pooling.project_averages(feature_map, boxes, self._cells, part)
+            start = stop
+        return projected
+
+    def _rows(self, layer: str, index: Array) -> Array:
+        if layer not in self.maps.layers:
+            return convert(self._fully_connected(index)[layer], np.float32)
+        pooled = self._pool(layer, index, self.settings.method, self.settings.grids)
+        return pooled.reshape(len(index), pooled.shape[1] * pooled.shape[2])
+
+    def _fully_connected(self, index: Array) -> dict[str, Array]:
+        # Their pretrained weights fix what they read: maxima on the grid of the last pooling layer.
+        assert self.network
+        return self.network.fully_connected(
+            self._pool("pool5", index, "max", [self.network.fc_grid])
+        )
+
+    def _pool(self, layer: str, index: Array, method: str, grids: Sequence[int]) -> Array:
+        count = sum(n * n for n in grids) if method == "max" else len(self._cells)
+        pooled = np.empty((len(index), count, self._channels(layer)), np.float32)
+        for chosen, feature_map, boxes, stride in self.maps.by_scale(layer, self.boxes[index]):
+            if method == "max":
+                offset, shape = self.settings.offset, feature_map.shape
+                windows = pooling.map_windows(boxes * stride, stride, offset, shape)
+                pooled[chosen] = pooling.max_pyramid(feature_map, windows, grids)
+            else:
+                pooled[chosen] = pooling.average_cells(feature_map, boxes, self._cells)
+        return pooled
+
+    def _channels(self, layer: str) -> int:
+        return self.maps.layers[layer][0].shape[2]
+
+    @cached_property
+    def _cells(self) -> Array:
+        return pooling.grid_cells(self.settings.grids, self.settings.context)

@@ -1,0 +1,110 @@
+"""`extract` for R-CNN: features of every proposal, and in a file apart those of the objects.
+
+Kept apart, the proposals' features do not depend on the labels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from rcnn.dataset.sample import Sample
+from stages.cache import Shelf, Slot
+from stages.extract import Extract
+from stages.stage import timed
+
+if TYPE_CHECKING:
+    from rcnn.arrays import Boxes
+    from rcnn.features.warped import WarpedRegions
+    from stages.extract import Regions
+
+TYPICAL_PROPOSALS = {"single": 500, "fast": 2700, "quality": 13000}
+
+
+class ExtractWarps(Extract):
+    def shape(self) -> dict[str, Any]:
+        return self._per_region | {"propose.top": self.run.settings.propose.top}
+
+    def files(self) -> dict[str, str]:
+        return super().files() | self.run.label_files(self.run.train)
+
+    def slots(self, sample: Sample) -> list[Slot]:
+        """The proposals' file, and for a training image the objects' too."""
+        proposals, objects = self._shelves
+        inputs = self.backbone.slot.digest, self.run.image_digests[sample]
+        slots = [proposals.slot(*inputs, self.propose.slot(sample).digest)]
+        if sample in self._trained:
+            slots.append(objects.slot(*inputs, self.run.label_digests[sample]))
+        return slots
+
+    def seconds_per_image(self, sample: Sample) -> float:
+        from rcnn.boxes import as_boxes
+
+        image, propose = sample.read(), self.run.settings.propose
+        batches = self.run.hardware.workers if self.backbone.network.on_cpu else 1
+        boxes = as_boxes([[0, 0, *image.shape[1::-1]]] * self._describe.batch * batches)
+        regions = min(propose.top or 10**9, TYPICAL_PROPOSALS[propose.mode])
+        if self.slots(sample)[0].digest:  # only its objects are left
+            regions = len(sample.names)
+        return timed(lambda: self._describe(image, boxes)) / len(boxes) * regions
+
+    def worker(self) -> Callable[[Sample], None]:
+        from stages.feature_files import write_features
+
+        describe = self._describe
+
+        def work(sample: Sample) -> None:
+            image = sample.read()
+
+            def fill(slot: Slot, boxes: Boxes) -> None:
+                arrays = {"boxes": boxes, **describe(image, boxes)}
+                with slot.writing() as path:
+                    write_features(path, arrays, image_hw=image.shape[:2], **self.hardware())
+
+            proposals, *objects = self.slots(sample)
+            if not proposals.digest:
+                fill(proposals, self.propose.read_top(sample))
+            if objects and not objects[0].digest:
+                fill(objects[0], sample.labels.trainable().boxes)
+
+        return work
+
+    @contextmanager
+    def open_regions(self, sample: Sample, with_objects: bool = False) -> Iterator[Regions]:
+        import numpy as np
+
+        from rcnn.features.regions import Table
+        from stages.feature_files import open_features
+
+        slots = self.slots(sample)[::-1] if with_objects else self.slots(sample)[:1]
+        with ExitStack() as stack:
+            files = [stack.enter_context(open_features(slot.path)) for slot in slots]
+            boxes = np.concatenate([file["boxes"][()] for file in files])
+            yield boxes, Table(*files), tuple(files[0].attrs["image_hw"])
+
+    @cached_property
+    def _describe(self) -> WarpedRegions:
+        from rcnn.features.warped import WarpedRegions
+
+        return WarpedRegions(self.backbone.network, self.run.settings.features)
+
+    @cached_property
+    def _trained(self) -> set[Sample]:
+        return set(self.run.train)
+
+    @cached_property
+    def _per_region(self) -> dict[str, Any]:
+        """Which head reads which of the stored layers makes no difference here."""
+        layers = "+".join(self.run.settings.features.stored_layers)
+        return self.section("features", "backbone", "layer", "box_layer") | {
+            "features.layer and box_layer": layers
+        }
+
+    @cached_property
+    def _shelves(self) -> tuple[Shelf, Shelf]:
+        return (
+            self.shelf("features", ".h5", self.shape()),
+            self.shelf("object-features", ".h5", self._per_region),
+        )

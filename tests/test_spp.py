@@ -1,0 +1,123 @@
+"""The pipeline on feature maps."""
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+import rcnn
+from rcnn.boxes import as_boxes
+from rcnn.features.maps import MappedImages
+from rcnn.hardware import Hardware
+from rcnn.networks import weights
+from rcnn.networks.inference import Network
+from rcnn.results import read_results
+from rcnn.settings import Settings
+from rcnn_cli.recipe import read_recipe, resolve
+from stages.advice import recall_warnings
+from tests.helpers import annotation
+from tests.project import computed, outputs, sets
+from tests.project import rcnn as command
+
+MAPS = sets(
+    "features.method=map",
+    "features.layer=pool4+pool5",
+    "features.box_layer=pool4",
+    "maps.pixels=80000",
+)
+AFTER_EXTRACT = {"train-svm": 1, "train-bbox": 1, "detect": 6, "evaluate": 1}
+
+
+@pytest.mark.parametrize(
+    "tweak, first",
+    [
+        ("propose.seed=1", {"propose": 18}),
+        ("propose.top=20", {}),
+        ("pooling.grids=3,1", {}),
+        ("pooling.method=max", {}),
+        ("maps.short_sides=128,192", {"extract": 18}),
+    ],
+)
+def test_only_the_maps_own_settings_rerun_the_backbone(project, tweak, first):
+    assert computed(project.run("all", *MAPS)) == {"extract": 18, **AFTER_EXTRACT}
+    assert computed(project.run("all", *sets(tweak))) == first | AFTER_EXTRACT
+    assert computed(project.run("all")) == {}
+    assert outputs(project.out) == project.clean_outputs(*MAPS, *sets(tweak), "--workers", 3)
+
+
+def test_editing_a_label_extracts_nothing(project):
+    project.run("all", *MAPS)
+    project.annotation(0).write_text(annotation(("disc", 9, 9, 60, 60)))
+    assert computed(project.run("all")) == AFTER_EXTRACT
+
+
+def test_the_detector_repeats_the_run(project):
+    assert project.run("all", *MAPS, *sets("detect.rescore=true"))["map"] > 0.1
+    expected = read_results(project.out / "results" / "comp4_det_val_star.txt")
+    sample = rcnn.open_dataset(project.voc).images[14]
+    boxes, scores, names = rcnn.Detector.load(project.out, "cpu")(sample.read(), 0)
+    ours, theirs = np.array(names) == "star", np.array(expected.ids) == sample.id
+    assert ours.any() and 0 < scores.min() <= scores.max() < 1
+    np.testing.assert_allclose(boxes[ours], expected.boxes[theirs], atol=0.02)
+    np.testing.assert_allclose(scores[ours], expected.scores[theirs], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (20, 3000), (900, 30)])
+def test_odd_shapes(project, shape):
+    project.run("all", *MAPS)
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    boxes, _, _ = rcnn.Detector.load(project.out)(image, 0)
+    assert (boxes >= 0).all() and (boxes[:, 2:] <= shape[::-1]).all()
+
+
+def test_pooled_regions_feed_the_fully_connected_layers_as_they_were_trained():
+    pretrained = weights._build("torchvision:vgg11")
+    settings = resolve(read_recipe("paper-spp") | {"maps.short_sides": 224})
+    mapper = MappedImages(Network(pretrained, 224, Hardware("cpu", "fp32", 1)), settings)
+    image = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
+    regions = mapper.regions(image, as_boxes([0, 0, 224, 224]))
+
+    # For the whole image, 7×7 maxima are the network's own last pooling layer.
+    pretrained.model.classifier.pop(-1)
+    with torch.no_grad():
+        fc7 = pretrained.model(torch.tensor(mapper.network.normalise(image)).permute(2, 0, 1)[None])
+    np.testing.assert_allclose(regions.rows("fc7", np.arange(1)), fc7, atol=0.01 * fc7.max().item())
+    assert regions.rows("pool5", np.arange(1)).shape == (1, 50 * 512)
+
+
+def test_paper_spp_from_a_local_alexnet(project):
+    torch.save(torchvision.models.alexnet().state_dict(), project.root / "alexnet.pth")
+    tweaks = f"features.backbone={project.root / 'alexnet.pth'}", "propose.top=8"
+    project.run("all", "--recipe", "paper-spp", *sets(*tweaks, "maps.short_sides=128,256"))
+    assert 0 < len(read_results(project.out / "results" / "comp4_det_val_star.txt").ids) <= 5 * 6
+
+
+def test_fully_connected_layers_need_a_network_that_has_them(project):
+    assert "Only AlexNet and VGG" in project.refusal("all", *sets("features.method=map"))
+
+
+def test_small_objects_raise_the_detail_unasked(project):
+    for number in range(12):
+        Image.open(project.image(number)).resize((400, 250)).save(project.image(number))
+        project.annotation(number).write_text(annotation(("speck", 11, 11, 26, 26)))
+    result = command("all", "--out", project.out, *MAPS, *sets("images.detail=auto"))
+    assert "images.detail=4" in result.stderr  # 16 / √(400 × 250) is 5%, which doubled is enough
+    assert "Proposals cover only" in result.stderr and "'speck'" in result.stderr
+    assert rcnn.Detector.load(project.out).settings.maps.pixels == 4 * 80000
+
+
+@pytest.mark.parametrize("uncapped, remedy", [(0.9, "propose.top"), (0.5, "images.detail=2")])
+def test_poor_recall_names_the_setting_that_helps(uncapped, remedy):
+    coverage = {
+        "top": {"class_recall": {"ant": 0.5, "bus": 0.9}},
+        "all": {"class_recall": {"ant": uncapped, "bus": 1}},
+    }
+    (warning,) = recall_warnings(coverage, Settings(), 1)
+    assert "'ant'" in warning and remedy in warning
+
+
+def test_a_long_run_is_announced_and_spp_suggested(project, monkeypatch):
+    monkeypatch.setattr("stages.extract_warps.timed", lambda trial: trial() and 3000)
+    said = command("extract", "--out", project.out, *sets("features.size=32")).stderr
+    assert "Expect about" in said and "--recipe spp" in said
