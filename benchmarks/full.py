@@ -22,7 +22,7 @@ def main():
     out, cache = work / "run", work / "cache"
 
     dataset = open_dataset(given.voc)
-    samples = dataset.split("+".join(dataset.default_splits()))
+    samples = dataset.split("+".join(dataset.splits.defaults()))
     unit = yardstick(samples)
     cold = rcnn("all", "--voc", given.voc, "--recipe", given.recipe, "--out", out, "--cache", cache)
     stored = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())

@@ -21,7 +21,7 @@ SETTINGS = Settings()
 
 
 def proposals(dataset):
-    samples = dataset.split(dataset.default_splits()[1])
+    samples = dataset.split(dataset.splits.defaults()[1])
     theirs = measure.opencv_seconds(samples)
     ours = measure.one_thread_seconds(rcnn.selective_search, samples)
     print(f"selective search: {ours:.3f} s/image, OpenCV {theirs:.3f}: {theirs / ours:.1f}×")

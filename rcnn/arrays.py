@@ -1,4 +1,4 @@
-"""Names for the kinds of array that the library passes around. docs/python.md has the conventions."""
+"""The kinds of array that the library passes around. docs/python.md has the conventions."""
 
 from typing import Any, TypeAlias
 

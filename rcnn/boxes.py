@@ -56,7 +56,7 @@ def match(boxes: Array, gt_boxes: Array) -> tuple[Array, Array]:
 def encode(boxes: Array, gt_boxes: Array) -> Array:
     """The deltas that take each box onto its object (R-CNN, appendix C).
 
-    They are the shift of the centre in units of the box's sides, then the log of each side's growth.
+    They are the centre's shift in units of the box's sides, then the log of each side's growth.
     """
     shift = (centres(gt_boxes) - centres(boxes)) / sides(boxes)
     return np.concatenate([shift, np.log(sides(gt_boxes) / sides(boxes))], axis=-1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from rcnn.arrays import Array
 from rcnn.detection import Heads, Sigmoids
@@ -27,7 +27,7 @@ def save_parts(path: Path, **parts: Linear | Sigmoids | None) -> None:
         if part is not None
         for field, array in part._asdict().items()
     }
-    save_file(tensors, path)
+    path.write_bytes(save(tensors))
 
 
 def load_heads(classes: list[str], *paths: str | Path, svms: str = "svms") -> Heads:
@@ -48,7 +48,7 @@ def save_model(folder: Path, backbone_file: str, heads: Heads, settings: Setting
         folder / HEADS, svms=heads.svms, regressors=heads.regressors, sigmoids=heads.sigmoids
     )
     # Paths would mean nothing on another machine, and a model is the same however it is scored.
-    portable = settings.model_dump(exclude={"evaluate"})
+    portable = settings.model_dump(exclude={"data", "evaluate"})
     portable["features"] |= {"backbone": BACKBONE, "architecture": ""}
     if settings.propose.method == "mat":
         portable["propose"] |= {"method": "selective-search", "file": ""}
@@ -61,7 +61,7 @@ def load_model(path: Path) -> tuple[Path, Heads, Settings]:
     folder = path / "model" if (path / "model" / DESCRIPTION).is_file() else path
     if not (folder / DESCRIPTION).is_file():
         raise RcnnError(
-            f"There is no {DESCRIPTION} in {path}. Give the model/ folder that `rcnn detect` writes."
+            f"There is no {DESCRIPTION} in {path}. Give a model/ folder from `rcnn detect`."
         )
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())

@@ -8,7 +8,7 @@ from rcnn.jit import compiled
 
 
 def nms(ranked_boxes: Boxes, overlap: float) -> Array:
-    """A mask of the boxes, given best first, that no better survivor overlaps by more than `overlap`."""
+    """A mask of the boxes, given best first, that no better survivor overlaps beyond `overlap`."""
     return _survivors(np.ascontiguousarray(ranked_boxes.T, np.float32), np.float32(overlap))
 
 

@@ -14,7 +14,7 @@ from rcnn.boxes import encode, match
 from rcnn.features.regions import Linear, convert
 from rcnn.parallel import thread_map
 from rcnn.settings import Bbox
-from rcnn.training import Opener, Progress, Scaled, scale_to_norm
+from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 
 # The most numbers (pairs × features) in one fit. Past it, pairs are taken at even steps.
 MAX_VALUES = 2**30
@@ -25,30 +25,33 @@ def train_regressors(
     classes: int,
     layers: str,
     settings: Bbox,
-    workers: int = 1,
-    progress: Progress = lambda: None,
+    job: Job = PLAIN_JOB,
 ) -> tuple[Linear, list[int]]:
     """A map to 4 deltas for each class, and each class's count of training pairs.
 
     With a shared ridge, each class learns only what that one leaves over, so a rare class falls
-    back on it. `progress` is called once per image and once per class.
+    back on it. Progress is reported once per image and once per class.
     """
-    scaled = scale_to_norm(images, layers, settings.norm, workers)
+    scaled = scale_to_norm(images, layers, settings.norm, job.workers)
     pieces = []
-    for piece in thread_map(partial(_pairs, scaled=scaled, settings=settings), images, workers):
+    for piece in thread_map(partial(_pairs, scaled=scaled, settings=settings), images, job.workers):
         pieces.append(piece)
-        progress()
+        job.progress()
     rows, deltas, owners = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
 
-    shared = np.zeros((rows.shape[1] + 1, 4), np.float32)
-    if settings.shared_ridge:
-        shared = _ridge(rows, deltas, settings.shared_ridge, shared)
-    fits = []
+    fits = job.checkpoint.restore()
+    if "shared" not in fits:
+        fits["shared"] = np.zeros((rows.shape[1] + 1, 4), np.float32)
+        if settings.shared_ridge:
+            fits["shared"] = _ridge(rows, deltas, settings.shared_ridge, fits["shared"])
     for k in range(classes):
-        fits.append(_ridge(rows[owners == k], deltas[owners == k], settings.ridge, shared))
-        progress()
-    joined = np.hstack(fits)
+        job.checkpoint.offer(lambda: fits)
+        if str(k) not in fits:
+            own = owners == k
+            fits[str(k)] = _ridge(rows[own], deltas[own], settings.ridge, fits["shared"])
+        job.progress()
+    joined = np.hstack([fits[str(k)] for k in range(classes)])
     regressors = Linear(joined[:-1] * scaled.factors[:, None], joined[-1])
     return regressors, np.bincount(owners, minlength=classes).tolist()
 

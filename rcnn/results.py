@@ -86,7 +86,8 @@ def read_results(path: Path) -> ClassResults:
             if line.strip() and _numbers([line.strip().rsplit(None, 5)]) is None
         )
         raise RcnnError(
-            f"{path}, line {number}: {line[:100]!r} is not `id score xmin ymin xmax ymax`. Correct it."
+            f"{path}, line {number}: {line[:100]!r} is not "
+            "`id score xmin ymin xmax ymax`. Correct it."
         )
     return ClassResults([row[0] for row in rows], numbers[:, 0], numbers[:, 1:] - ONE_BASED)
 

@@ -74,7 +74,7 @@ def average_precision(verdicts: Array, objects: int, metric: str) -> float:
 def score(
     truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
 ) -> dict[str, Any]:
-    """`map`, and `ap` by class. A class with no objects to find has no AP and is not in the mean."""
+    """`map`, and `ap` by class. A class with nothing to find has no AP, nor a share in `map`."""
     for name, found in results.items():
         if strangers := set(found.ids) - truth.keys():
             raise RcnnError(

@@ -6,6 +6,7 @@ docs/settings.md is generated from this file.
 
 import math
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -25,6 +26,16 @@ def _known_layers(joined: str) -> str:
 def _listed(value: Any) -> Any:
     """A list as it is typed after --set: 688, or 480,576, or [480, 576]."""
     return re.findall(r"[^][,\s]+", str(value)) if isinstance(value, str | int) else value
+
+
+def _renaming(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = unicodedata.normalize("NFC", value)
+    pairs = [[name.strip() for name in pair.split(":")] for pair in text.split(",") if pair.strip()]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ValueError("should be pairs such as old:new,other:new")
+    return dict(pairs)
 
 
 Layers = Annotated[str, AfterValidator(_known_layers)]
@@ -50,6 +61,17 @@ def setting(default: Any, meaning: str) -> Any:
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+
+
+class Data(Section):
+    rename: Annotated[dict[str, str], BeforeValidator(_renaming)] = setting(
+        {}, "Classes to rename or merge: `old:new,other:new`, or a table in a recipe."
+    )
+    case: Literal["refuse", "merge", "keep"] = setting(
+        "refuse", "What becomes of class names that differ only in case."
+    )
+    background: bool = setting(False, "Use images that have no XML, as images with no objects.")
+    skip_bad: bool = setting(False, "Leave out faulty images instead of stopping; `--skip-bad`.")
 
 
 class Images(Section):
@@ -213,6 +235,7 @@ class Evaluate(Section):
 
 
 class Settings(Section):
+    data: Data = Data()
     images: Images = Images()
     propose: Propose = Propose()
     features: Features = Features()

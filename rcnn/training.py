@@ -28,8 +28,27 @@ class TrainingImage(NamedTuple):
 
 
 Opener = Callable[[], AbstractContextManager[TrainingImage]]
-Progress = Callable[[], object]
-"""Called once per unit of work."""
+
+
+class Checkpoint:
+    """Where a long fit leaves its state, so that a killed one can go on. This one keeps nothing."""
+
+    def restore(self) -> dict[str, Array]:
+        return {}
+
+    def offer(self, state: Callable[[], dict[str, Array]]) -> None:
+        """Called between steps. `state` is asked for only when it is time to save."""
+
+
+class Job(NamedTuple):
+    """How a fit runs, which never changes its result."""
+
+    workers: int = 1
+    progress: Callable[[], object] = lambda: None
+    checkpoint: Checkpoint = Checkpoint()
+
+
+PLAIN_JOB = Job()
 
 
 class Scaled(NamedTuple):
@@ -44,7 +63,7 @@ class Scaled(NamedTuple):
 
 
 def scale_to_norm(images: Sequence[Opener], layers: str, norm: float, workers: int) -> Scaled:
-    """One factor per layer, so that they weigh the same and have about `norm` as their joint length."""
+    """One factor per layer, so that they weigh the same and their joint length is near `norm`."""
     names = layers.split("+")
 
     def measure(number: int) -> list[tuple[int, Array]]:

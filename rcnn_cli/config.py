@@ -6,22 +6,23 @@ from typing import Any, Self
 import tomli_w
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from rcnn.dataset.files import RUN_MARK
 from rcnn.errors import RcnnError
 from rcnn.settings import Settings
 from rcnn_cli import recipe
 from stages.files import write_text
 
 FORMAT = 1
-FILE, LOG = "config.toml", "rcnn.log"
+FILE, LOG = "config.toml", RUN_MARK
 HEADER = "# An rcnn run. Each command updates this file from its options.\n"
-RESERVED = (FILE, LOG, "metrics.json", "results", "model", "previous")
+RESERVED = (FILE, LOG, "metrics.json", "results", "model", "splits", "previous")
 
 
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     format: int = FORMAT
-    voc: str | None = None
+    voc: list[str] = []
     cache: str | None = None
     recipe: str = recipe.DEFAULT_RECIPE
     train_split: str | None = None

@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and what a failure looks like."""
 
+import errno
 import os
 import traceback
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from rcnn.errors import RcnnError
+from rcnn_cli.data_commands import cache, check, download
 from rcnn_cli.predict import predict
 from rcnn_cli.stage_commands import COMMANDS
 from rcnn_cli.terminal import Terminal
@@ -40,6 +42,11 @@ class Commands(click.Group):
 def _explained(error: Exception) -> str:
     if isinstance(error, RcnnError):
         return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            "The disk is full. Finished work is kept: free some space, perhaps with "
+            "`rcnn cache prune`, and run the command again."
+        )
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
     return f"{type(error).__name__}: {error}\nSet RCNN_DEBUG=1 to see where this happened."
@@ -47,7 +54,7 @@ def _explained(error: Exception) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[*COMMANDS, predict],
+    commands=[*COMMANDS, predict, check, download, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rcnn")

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rcnn.dataset import Dataset
 from rcnn.errors import RcnnError
 from rcnn.hardware import PRECISIONS, Hardware
 from rcnn.parallel import usable_cores
 from rcnn_cli.config import Config
 from rcnn_cli.recipe import absolute, find_recipe, parse_assignments
-from stages.run import Console, Run
+from stages.cache import Cache
+from stages.console import Console
+from stages.run import Run
 
 DEFAULT_OUT, DEFAULT_CACHE = "data/run", "data/cache"
 
@@ -45,7 +49,9 @@ hardware_options = _together(
 )
 
 run_options = _together(
-    click.option("--voc", metavar="DIR", help="The dataset."),
+    click.option(
+        "--voc", metavar="DIR", multiple=True, help="The dataset. Further ones add training images."
+    ),
     click.option("--out", metavar="DIR", help=f"The run directory. [default: {DEFAULT_OUT}]"),
     click.option("--cache", metavar="DIR", help=f"The cache. [default: {DEFAULT_CACHE}]"),
     click.option("--recipe", metavar="NAME|FILE", help="The settings to start from."),
@@ -55,13 +61,14 @@ run_options = _together(
     click.option("--train-split", metavar="LIST", help="The images to train on."),
     click.option("--test-split", metavar="LIST", help="The images to score on."),
     click.option("--reset", is_flag=True, help="Forget earlier --set options."),
+    click.option("--skip-bad", is_flag=True, help="Leave out faulty images instead of stopping."),
     hardware_options,
 )
 
 
 @dataclass
 class Options:
-    voc: str | None
+    voc: tuple[str, ...]
     out: str | None
     cache: str | None
     recipe: str | None
@@ -69,6 +76,7 @@ class Options:
     train_split: str | None
     test_split: str | None
     reset: bool
+    skip_bad: bool
     device: str
     precision: str
     workers: int
@@ -78,18 +86,20 @@ class Options:
     def folder(self) -> Path:
         return absolute(self.out or DEFAULT_OUT)
 
-    def config(self) -> Config:
-        """What the run directory remembers, with these options laid over it."""
-        config = Config.of(self.folder)
+    def config(self, start: Config | None = None) -> Config:
+        """These options laid over `start`, or over what the run directory remembers."""
+        config = start or Config.of(self.folder)
         recipe = find_recipe(self.recipe) if self.recipe else config.recipe
         if self.reset or recipe != config.recipe:
             config.set = {}
         config.recipe = recipe
         config.set |= parse_assignments(self.assignments)
-        config.voc = str(absolute(self.voc)) if self.voc else config.voc
+        if self.skip_bad:
+            config.set["data.skip_bad"] = True
+        config.voc = [str(absolute(path)) for path in self.voc] or config.voc
         config.cache = str(absolute(self.cache or config.cache or DEFAULT_CACHE))
-        config.train_split = self.train_split or config.train_split
-        config.test_split = self.test_split or config.test_split
+        config.train_split = _split(self.train_split) or config.train_split
+        config.test_split = _split(self.test_split) or config.test_split
         return config
 
     def run(self, config: Config, console: Console) -> Run:
@@ -99,11 +109,28 @@ class Options:
                 "another run with --out, or try `rcnn demo`."
             )
         return Run(
-            Path(config.voc),
+            [Path(path) for path in config.voc],
             self.folder,
-            Path(str(config.cache)),
+            Cache(Path(str(config.cache))),
             config.settings(),
+            (config.train_split, config.test_split),
             Hardware(self.device, self.precision, self.workers),
             console,
-            (config.train_split, config.test_split),
         )
+
+
+def _split(name: str | None) -> str | None:
+    """A split's name, or a list file's absolute path."""
+    if not name or not name.endswith(".txt"):
+        return name
+    return str(absolute(name)) if "/" in name or absolute(name).exists() else Path(name).stem
+
+
+def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
+    """Refuse any of the options' `folders` that lies inside a dataset."""
+    for (option, folder), dataset in product(folders.items(), datasets):
+        if folder.resolve().is_relative_to(dataset.root.resolve()):
+            raise RcnnError(
+                f"{folder} is inside the dataset {dataset.root}, which rcnn never writes to. "
+                f"Choose another --{option}."
+            )

@@ -1,23 +1,20 @@
 """`rcnn predict`: a trained model on any photos."""
 
 import json
-import os
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rcnn.dataset.sample import IMAGE_SUFFIXES
+from rcnn.dataset.files import IMAGE_SUFFIXES
 from rcnn.errors import RcnnError
 from rcnn.parallel import one_core_each, thread_map
 from rcnn.settings import THRESHOLD
+from rcnn_cli import drawings
 from rcnn_cli.options import hardware_options
 from rcnn_cli.tables import table
 from rcnn_cli.terminal import Terminal
-
-SIGNATURE = b"Drawn by rcnn predict"  # in a JPEG's comment, so that we know our own pictures
 
 
 @click.command()
@@ -45,13 +42,21 @@ def predict(
 ) -> None:
     """Find objects in photos with a run's model/ folder."""
     paths = _find_photos(photos)
-    drawings = _drawing_paths(paths, draw) if draw else {}
+    targets = {}
+    if draw:
+        if draw.resolve() in {path.parent.resolve() for path in paths}:
+            raise RcnnError(f"{draw} holds the photos themselves. Choose another --draw.")
+        targets = dict(
+            zip(paths, drawings.drawing_paths((p.stem for p in paths), draw), strict=True)
+        )
 
     from rcnn.detector import Detector
     from rcnn.drawing import draw_boxes
     from rcnn.images import read_image
 
     detector = Detector.load(model, device, precision, workers)
+    if draw:
+        drawings.make_folder(draw)
 
     def work(path: Path) -> dict[str, Any] | RcnnError:
         try:
@@ -59,11 +64,9 @@ def predict(
         except RcnnError as error:
             return error
         boxes, scores, names = detector(image, threshold)
-        if drawings:
+        if draw:
             captions = [f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True)]
-            drawings[path].parent.mkdir(parents=True, exist_ok=True)
-            picture = draw_boxes(image, boxes, names, captions)
-            picture.save(drawings[path], quality=92, comment=SIGNATURE)
+            drawings.save_drawing(draw_boxes(image, boxes, names, captions), targets[path])
         return {
             "image": str(path),
             "boxes": boxes.tolist(),
@@ -102,10 +105,10 @@ def _find_photos(given: Sequence[Path]) -> list[Path]:
             inside = [
                 file
                 for file in sorted(path.rglob("*"))
-                if file.suffix.lower() in IMAGE_SUFFIXES
+                if file.suffix[1:].lower() in IMAGE_SUFFIXES
                 and not any(part.startswith(".") for part in file.relative_to(path).parts)
                 and file.is_file()
-                and not _is_drawing(file)
+                and not drawings.is_drawing(file)
             ]
             if not inside:
                 raise RcnnError(f"There are no images in {path} ({' '.join(IMAGE_SUFFIXES)}).")
@@ -115,23 +118,3 @@ def _find_photos(given: Sequence[Path]) -> list[Path]:
         else:
             raise RcnnError(f"There is no file or folder {path}. Check the path.")
     return list(dict.fromkeys(photos))
-
-
-def _is_drawing(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return SIGNATURE in file.read(256)
-
-
-def _drawing_paths(photos: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """A JPEG for each photo, named after it. It replaces nothing but an earlier drawing."""
-    paths: dict[Path, Path] = {}
-    taken = set()
-    for photo in photos:
-        for number in count(1):
-            path = folder / f"{photo.stem}{f'-{number}' if number > 1 else ''}.jpg"
-            is_free = not os.path.lexists(path) or (path.is_file() and _is_drawing(path))
-            if is_free and path.name.casefold() not in taken:
-                break
-        paths[photo] = path
-        taken.add(path.name.casefold())
-    return paths

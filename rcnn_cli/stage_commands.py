@@ -1,26 +1,25 @@
 """The commands that work on a run: the stages, `all`, `demo` and `status`."""
 
 import json
-import os
 import shlex
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rcnn.dataset import open_dataset
-from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
-from rcnn_cli.options import Options, run_options
-from rcnn_cli.recipe import absolute, parse_assignments, resolve
-from rcnn_cli.terminal import Terminal
+from rcnn_cli.options import Options, keep_out_of, run_options
+from rcnn_cli.recipe import absolute
+from rcnn_cli.terminal import Terminal, shown
 from stages.advice import recall_warnings
-from stages.evaluate import score_folder
+from stages.check_report import notes
+from stages.evaluate import score_foreign_results
+from stages.locks import holding_run
 from stages.pipeline import Outcome, Pipeline
 from stages.run import Run
 
@@ -30,10 +29,11 @@ DEMO_IMAGES = 60, 30
 
 def run_to(target: str, options: Options, terminal: Terminal) -> None:
     """Bring `target` and all that it needs up to date, and report."""
-    options.run(options.config(), terminal).samples  # noqa: B018  (a typo must create no folder)
-    with _holding(options.folder):
-        config = options.config()
-        run = options.run(config, terminal)
+    config = options.config()
+    run = options.run(config, terminal)
+    keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
+    with holding_run(run.out):
+        run.cache.enrol(run.out)
         _introduce(run, config, terminal)
         pipeline = Pipeline(run)
         pipeline.prepare(target)
@@ -45,39 +45,27 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
             terminal.say(tables.outcome_line(outcome))
             if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage == target):
                 terminal.show(tables.TABLES[outcome.stage](outcome.report), options.as_json)
-    coverage = outcomes[0].report[run.train_split]
+    coverage = outcomes[0].report[run.selection.train_split]
     for warning in recall_warnings(coverage, run.settings, run.detail):
         terminal.say(warning)
     if target in ("detect", "evaluate"):
-        terminal.say(f"\nThe model and the results are in {_shown(run.out)}.")
+        terminal.say(f"\nThe model and the results are in {shown(run.out)}.")
     if options.as_json:
         click.echo(json.dumps(_summary(outcomes)))
 
 
-@contextmanager
-def _holding(out: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    try:
-        with FileLock(out / ".lock", blocking=False):
-            yield
-    except Timeout as error:
-        raise RcnnError(
-            f"Another rcnn command is working in {out}. Wait for it, or choose another --out."
-        ) from error
-
-
 def _introduce(run: Run, config: Config, terminal: Terminal) -> None:
+    data, selection = run.data, run.selection
+    data.insist_sound()
     terminal.say(
-        f"{_shown(run.voc)}: training on {run.train_split} ({len(run.train):,} images), "
-        f"scoring on {run.test_split} ({len(run.test):,})."
+        f"{' and '.join(shown(dataset.root) for dataset in run.datasets)}: "
+        f"training on {selection.train_split} ({len(data.train):,} images), "
+        f"scoring on {selection.test_split} ({len(data.test):,})."
     )
+    for note in notes(data, run.chosen_settings.data):
+        terminal.say(f"  {note}")
     changes = " ".join(f"{key}={value}" for key, value in config.differences().items())
     terminal.say(f"Recipe {config.recipe}{f', with {changes}' if changes else '.'}")
-
-
-def _shown(path: Path) -> str:
-    return min(str(path), os.path.relpath(path), key=len)
 
 
 def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
@@ -111,11 +99,11 @@ def evaluate(terminal: Terminal, results: str | None, **given: Any) -> None:
         return
     if not options.voc:
         raise click.UsageError("--results needs --voc, for the annotations.")
-    started = time.perf_counter()
-    rule = resolve(parse_assignments(options.assignments)).evaluate
-    dataset = open_dataset(absolute(options.voc))
-    split = options.test_split or dataset.default_splits()[1]
-    metrics = score_folder(absolute(results), split, dataset.split(split), rule)
+    started, config = time.perf_counter(), options.config(Config())
+    dataset = open_dataset(config.voc[0])
+    metrics = score_foreign_results(
+        absolute(results), dataset, config.test_split, config.settings()
+    )
     terminal.show(tables.ap_table(metrics), options.as_json)
     if options.as_json:
         outcome = Outcome("evaluate", 1, 0, time.perf_counter() - started, metrics)
@@ -153,30 +141,29 @@ def demo(terminal: Terminal, **given: Any) -> None:
     if options.voc:
         raise click.UsageError("The demo makes its own dataset. Use `rcnn all` with --voc.")
     options.out = options.out or DEMO_OUT
-    options.config()
+    options.config().settings()
     shapes = options.folder / "shapes"
-    if not (shapes / "ImageSets" / "Main" / "val.txt").exists():
+    if not shapes.exists():
         from rcnn.dataset.shapes import write_shapes
 
-        write_shapes(shapes, *DEMO_IMAGES)
-    options.voc = str(shapes)
+        options.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=options.folder) as staging:
+            write_shapes(Path(staging, "shapes"), *DEMO_IMAGES)
+            Path(staging, "shapes").rename(shapes)
+    options.voc = (str(shapes),)
     run_to("evaluate", options, terminal)
-    photo = open_dataset(shapes).images[-1].image_path
-    model, photo, drawn = (
-        shlex.quote(_shown(path))
-        for path in (options.folder / "model", Path(photo), options.folder / "drawn")
-    )
-    terminal.say(f"To see it at work:\n  {_program()} predict {model} {photo} --draw {drawn}")
 
-
-def _program() -> str:
-    return shlex.quote(_shown(Path(sys.argv[0]))) if sys.argv[0].endswith("rcnn") else "rcnn"
+    program = shown(Path(sys.argv[0])) if sys.argv[0].endswith("rcnn") else "rcnn"
+    photo = Path(str(open_dataset(shapes).images[-1].image_path))
+    model, drawn = (shown(options.folder / name) for name in ("model", "drawn"))
+    example = shlex.join([program, "predict", model, shown(photo), "--draw", drawn])
+    terminal.say(f"To see it at work:\n  {example}")
 
 
 COMMANDS = [
     _stage_command("all", "evaluate", "Train a detector and score it."),
     _stage_command("propose", "propose", "Find candidate boxes, and report their recall."),
-    _stage_command("extract", "extract", "Store the CNN features of every region."),
+    _stage_command("extract", "extract", "Store the CNN's features of every region or image."),
     _stage_command("train-svm", "train-svm", "Train one SVM per class on mined negatives."),
     _stage_command("train-bbox", "train-bbox", "Fit the box regressors."),
     _stage_command("detect", "detect", "Write the result files and the model."),

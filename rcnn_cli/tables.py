@@ -1,5 +1,6 @@
 """The stages' reports as text."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,6 +69,47 @@ def ap_table(metrics: dict[str, Any]) -> str:
     lines = [f"\nAP on {split}, {metrics['metric']}", table(["class", "AP %"], rows)]
     if metrics["without_results"]:
         lines.append(f"No result file, so AP 0: {', '.join(metrics['without_results'])}.")
+    if metrics.get("skipped"):
+        lines.append(
+            f"Faulty images left out: {len(metrics['skipped']):,}, listed in metrics.json."
+        )
+    return "\n".join(lines)
+
+
+def check_text(found: dict[str, Any]) -> str:
+    def places(folders: list[str], root: str) -> str:
+        names = [os.path.relpath(folder, root) + "/" for folder in folders]
+        return (
+            ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "") or "none"
+        )
+
+    lines = []
+    for dataset in found["datasets"]:
+        splits = ", ".join(f"{name} {count:,}" for name, count in dataset["splits"].items())
+        lines += [
+            f"{dataset['root']}: {dataset['images']:,} annotated images",
+            f"  annotations  {places(dataset['annotations_in'], dataset['root'])}",
+            f"  images       {places(dataset['images_in'], dataset['root'])}",
+            f"  splits       {splits} (from {dataset['splits_from']})",
+        ]
+    sides = [f"{found[side]['split']} ({found[side]['images']:,})" for side in ("train", "test")]
+    rows = [[name, *map(round, each.values())] for name, each in found["classes"].items()]
+    header = ["objects", *sides, "smallest px", "median px", "largest px"]
+    return "\n".join([*lines, "", table(header, rows), "", *found["notes"]])
+
+
+def cache_text(sizes: dict[str, Any]) -> str:
+    totals = {
+        key: sum(k[key] for k in sizes["kinds"].values()) for key in ("files", "bytes", "unused")
+    }
+    rows = [
+        [name, kind["files"], f"{kind['bytes'] / 1e6:,.1f}", f"{kind['unused'] / 1e6:,.1f}"]
+        for name, kind in [*sizes["kinds"].items(), ("total", totals)]
+    ]
+    lines = [sizes["cache"], table(["kind", "files", "MB", "unused MB"], rows)]
+    lines.append(f"Used by: {', '.join(sizes['runs']) or 'no run'}")
+    if removed := sizes.get("removed"):
+        lines.append(f"Removed {removed['files']:,} files, {removed['bytes'] / 1e6:,.1f} MB.")
     return "\n".join(lines)
 
 

@@ -1,5 +1,6 @@
 """Messages and progress bars, on standard error and in the run's log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,11 @@ from pathlib import Path
 import click
 
 QUIET_SECONDS = 30  # between updates of a bar that goes to a file
+
+
+def shown(path: Path) -> str:
+    """Relative, if that is shorter."""
+    return min(str(path), os.path.relpath(path), key=len)
 
 
 class Terminal:

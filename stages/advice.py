@@ -1,25 +1,41 @@
 """What a user should hear before a long run, and after proposals that miss too much."""
 
+import shutil
 from typing import Any
 
+from rcnn.errors import RcnnError
 from rcnn.settings import Settings
-from stages.stage import Stage, timed
+from stages.run import Run
+from stages.stage import Cost, timed
 
 LONG_SECONDS = 60
+DISK_MARGIN = 1.1
 SPP_FLOPS = 42e9  # DINOv2-S on one image at the `spp` recipe's size
 SPP_EFFICIENCY = 0.7  # its share of a plain matrix product's rate, with training allowed for
 POOR_RECALL = 0.8
 
 
-def forecast(stages: list[Stage]) -> str | None:
-    seconds = {stage.name: stage.seconds_left() for stage in stages}
-    total, run = sum(seconds.values()), stages[0].run
+def insist_on_disk(run: Run, costs: dict[str, Cost]) -> None:
+    needed = DISK_MARGIN * sum(cost.bytes for cost in costs.values())
+    if needed > (free := shutil.disk_usage(run.cache.folder).free):
+        raise RcnnError(
+            f"This run needs about {needed / 1e9:.3g} GB in {run.cache.folder}, which has "
+            f"{free / 1e9:.3g} GB free. Run `rcnn cache prune`, put --cache on another disk, "
+            "or store less with a lower propose.top or the spp recipe."
+        )
+
+
+def forecast(run: Run, costs: dict[str, Cost]) -> str | None:
+    seconds = {name: cost.seconds for name, cost in costs.items()}
+    total, gigabytes = sum(seconds.values()), sum(cost.bytes for cost in costs.values()) / 1e9
     if total < LONG_SECONDS:
         return None
     names = " and ".join(name for name in seconds if seconds[name])
-    text = f"Expect about {_duration(total)} for {names}, and a little more for the rest."
+    text = f"Expect about {_duration(total)} and {gigabytes:.1f} GB for {names}, then training."
     if run.settings.features.method == "warp" and total > 5 * LONG_SECONDS:
-        mapped = seconds["propose"] + len(run.samples) * SPP_FLOPS / SPP_EFFICIENCY / _cpu_flops()
+        mapped = (
+            seconds["propose"] + len(run.data.samples) * SPP_FLOPS / SPP_EFFICIENCY / _cpu_flops()
+        )
         if mapped < total / 1.5:
             text += (
                 f"\nThe spp recipe (--recipe spp, or RECIPE=spp) would take about "
@@ -32,7 +48,7 @@ def _cpu_flops() -> float:
     import numpy as np
 
     matrix = np.ones((2048, 2048), np.float32)
-    return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix)
+    return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix)[0]
 
 
 def _duration(seconds: float) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stages.cache import Shelf, Slot
+from stages.cache import Slot
 from stages.run import Run
 
 if TYPE_CHECKING:
@@ -23,12 +23,12 @@ class CachedBackbone:
     def identity(self) -> str:
         """The name, or for a file its content: where it lies does not matter."""
         if self.features.backbone_is_file:
-            return self.run.digests.of(self.features.backbone)
+            return self.run.cache.digests.of(self.features.backbone)
         return self.features.backbone
 
     @cached_property
     def slot(self) -> Slot:
-        shelf = Shelf(self.run.cache, "backbones", ".safetensors", VERSION)
+        shelf = self.run.cache.shelf("backbones", ".safetensors", VERSION)
         return shelf.slot(self.identity, self.features.architecture)
 
     def fetch(self) -> None:

@@ -9,12 +9,16 @@ a wrong size gives away a truncated file.
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stages.files import commit, file_digest, fingerprint, scratch_file
+from rcnn.dataset.files import CACHE_MARK
+from stages.digests import Digests
+from stages.files import commit, file_digest, fingerprint, read_notes, scratch_file, write_text
+
+LOCK = ".rcnn-cache-lock"
 
 
 class Entry(NamedTuple):
@@ -22,16 +26,63 @@ class Entry(NamedTuple):
     digest: str
 
 
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.digests = folder, Digests(folder, self.write_memo)
+        self._shelves: dict[str, Shelf] = {}
+
+    def shelf(self, kind: str, suffix: str, *settings: Any) -> "Shelf":
+        name = f"{kind}/{fingerprint(*settings)[:16]}"
+        return self._shelves.setdefault(name, Shelf(self.folder / name, suffix))
+
+    def write_memo(self, name: str, text: str) -> None:
+        """Save what only spares time, if a run has made the cache: looking creates nothing."""
+        if (self.folder / CACHE_MARK).exists():
+            write_text(self.folder / name, text)
+
+    def exclusively(self) -> AbstractContextManager[object]:
+        """Held while pruning, and for a moment by each run as it makes itself known."""
+        from filelock import FileLock
+
+        return FileLock(self.folder / LOCK)
+
+    def enrol(self, run: Path) -> None:
+        """Make the cache if need be. From now on, pruning waits for this run."""
+        with self.exclusively():
+            if not (self.folder / CACHE_MARK).exists():
+                (self.folder / CACHE_MARK).touch()
+            if not read_notes(self._record(run)):
+                self._claim(run, {})
+
+    def claim_shelves(self, run: Path) -> None:
+        """Before computing: should the run be killed, all that it may have written stays in use."""
+        self._claim(run, read_notes(self._record(run))["shelves"] | dict.fromkeys(self._shelves))
+
+    def claim_slots(self, run: Path) -> None:
+        """Once done: the run uses the slots that it has asked for, and no others."""
+        self._claim(run, {name: sorted(shelf.keys) for name, shelf in self._shelves.items()})
+
+    def _claim(self, run: Path, shelves: dict[str, Any]) -> None:
+        if read_notes(self._record(run)) != (record := {"run": str(run), "shelves": shelves}):
+            write_text(self._record(run), json.dumps(record))
+
+    def _record(self, run: Path) -> Path:
+        return self.folder / "runs" / f"{fingerprint(str(run))}.json"
+
+
 class Shelf:
     """The files of one kind that were made with the same settings."""
 
-    def __init__(self, cache: Path, kind: str, suffix: str, *settings: Any) -> None:
-        self.folder = cache / kind / fingerprint(*settings)[:16]
-        self.suffix = suffix
+    def __init__(self, folder: Path, suffix: str) -> None:
+        self.folder, self.suffix = folder, suffix
+        self.keys: set[str] = set()  # asked for by this command
 
     def slot(self, *inputs: str | None) -> "Slot":
         """The place for the result of `inputs`. None stands for one that has yet to be made."""
-        return Slot(self, None if None in inputs else fingerprint(*inputs))
+        if None in inputs:
+            return Slot(self, None)
+        self.keys.add(key := fingerprint(*inputs))
+        return Slot(self, key)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

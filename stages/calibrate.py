@@ -24,15 +24,15 @@ def fit_sigmoids(svm: TrainSvm, weight_files: list[str]) -> Sigmoids:
     run = svm.run
     folds = range(run.settings.svm.folds)
     heads = [load_heads(svm.classes, *weight_files, svms=f"fold{fold}") for fold in folds]
-    chosen = np.random.default_rng(0).permutation(len(run.train))[:MAX_IMAGES].tolist()
+    chosen = np.random.default_rng(0).permutation(len(run.data.train))[:MAX_IMAGES].tolist()
 
     with run.console.progress("calibrate", len(chosen)) as advance:
 
         def held_out(number: int) -> tuple[Candidates, Labels]:
-            sample = run.train[number]
+            sample = run.data.train[number]
             with svm.extract.open_regions(sample) as regions:
                 found = find_candidates(*regions, heads[number % len(folds)], run.settings)
             advance()
-            return found, sample.labels
+            return found, run.data.labels(sample)
 
         return calibrate(thread_map(held_out, chosen, run.hardware.workers), svm.classes)

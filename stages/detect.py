@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.calibrate import fit_sigmoids
-from stages.census import count_objects
 from stages.files import fingerprint
 from stages.run import Run
 from stages.stage import Output, PerImageStage, listing
@@ -33,23 +32,19 @@ class Detect(PerImageStage):
         return self.section("detect")
 
     def files(self) -> dict[str, str]:
-        return {"the test list": fingerprint(self.run.test_split, listing(self.run.test))}
+        return {
+            "the test list": fingerprint(self.run.selection.test_split, listing(self.run.data.test))
+        }
 
     def samples(self) -> list[Sample]:
-        return self.run.test
+        return self.run.data.test
 
     def slots(self, sample: Sample) -> list[Slot]:
         inputs = self.extract.proposals_digests(sample)
         return [self._shelves[0].slot(*inputs, *(slot.digest for slot in self._parts))]
 
-    def prepare(self) -> None:
-        for name in self._untrained_classes:
-            self.run.console.say(
-                f"Warning: {name!r} has no training objects, so it cannot be found."
-            )
-
     def worker(self) -> Callable[[Sample], None]:
-        from safetensors.numpy import save_file
+        from safetensors.numpy import save
 
         from rcnn.detection import find_candidates
         from rcnn.model import save_parts
@@ -65,7 +60,7 @@ class Detect(PerImageStage):
             with self.extract.open_regions(sample) as regions:
                 found = find_candidates(*regions, heads, self.run.settings)
             with self.slots(sample)[0].writing() as path:
-                save_file(found._asdict(), path)
+                path.write_bytes(save(found._asdict()))
 
         return work
 
@@ -77,11 +72,11 @@ class Detect(PerImageStage):
     @cached_property
     def about(self) -> str:
         """Everything that the result files depend on."""
-        images = self.run.image_files(self.run.test)
+        images = self.run.data.image_files(self.run.data.test)
         return fingerprint(self._model_about, self.files(), images, self._untrained_classes)
 
     def made_from(self) -> str:
-        return fingerprint([self.slots(sample)[0].digest for sample in self.run.test])
+        return fingerprint([self.slots(sample)[0].digest for sample in self.run.data.test])
 
     @cached_property
     def _model_about(self) -> str:
@@ -90,7 +85,7 @@ class Detect(PerImageStage):
             [(stage.version, stage.settings()) for stage in (propose, self.extract, self)],
             [stage.sources for stage in (self.svm, self.bbox)],
             self.extract.backbone.identity,
-            self.run.image_files(self.run.train),
+            self.run.data.image_files(self.run.data.train),
             propose.mat_digests,
         )
 
@@ -109,10 +104,10 @@ class Detect(PerImageStage):
         from rcnn.results import NO_RESULTS, write_results
 
         run = self.run
-        images = ((s.id, Candidates(**load_file(self.slots(s)[0].path))) for s in run.test)
+        images = ((s.id, Candidates(**load_file(self.slots(s)[0].path))) for s in run.data.test)
         results = split_results(images, self.svm.classes, run.settings.detect.mean_candidates)
         results |= dict.fromkeys(self._untrained_classes, NO_RESULTS)
-        write_results(folder, run.test_split, results)
+        write_results(folder, run.selection.test_split, results)
 
     def _heads(self) -> Heads:
         from rcnn.model import load_heads
@@ -128,7 +123,7 @@ class Detect(PerImageStage):
 
     @cached_property
     def _untrained_classes(self) -> list[str]:
-        return [n for n in count_objects(self.run, self.run.test) if n not in self.svm.classes]
+        return [n for n in self.run.data.classes(self.run.data.test) if n not in self.svm.classes]
 
     @cached_property
     def _shelves(self) -> list[Shelf]:

@@ -1,29 +1,49 @@
 """`evaluate`: AP from the result files, ours or anybody's."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rcnn import settings
-from rcnn.dataset.sample import Sample
+from rcnn.dataset import Dataset
+from rcnn.dataset.classes import class_renaming
 from rcnn.errors import RcnnError
+from rcnn.settings import Settings
 from stages.cache import Slot
 from stages.detect import Detect
 from stages.files import fingerprint
 from stages.run import Run
+from stages.selection import short_name
 from stages.stage import Output, Stage
 
+if TYPE_CHECKING:
+    from rcnn.dataset.labels import Labels
 
-def score_folder(
-    folder: Path, split: str, samples: list[Sample], rule: settings.Evaluate
+
+def _score(
+    folder: Path, split: str, truth: dict[str, Labels], settings: Settings
 ) -> dict[str, Any]:
     from rcnn.results import read_results, result_files
     from rcnn.scoring import score
 
     results = {name: read_results(path) for name, path in result_files(folder, split).items()}
-    metrics = score({sample.id: sample.labels for sample in samples}, results, rule)
+    metrics = score(truth, results, settings.evaluate)
     without_file = [name for name in metrics["ap"] if name not in results]
-    return metrics | {"split": split, "images": len(samples), "without_results": without_file}
+    return metrics | {"split": split, "images": len(truth), "without_results": without_file}
+
+
+def score_foreign_results(
+    folder: Path, dataset: Dataset, split: str | None, settings: Settings
+) -> dict[str, Any]:
+    """Anybody's result files. No image is needed, so every listed one counts, labelled or not."""
+    split = split or dataset.splits.defaults()[1]
+    dataset.split(split)  # refuses ids that it does not know
+    truth = {sample.id: sample.labels for sample in dataset.splits.get(split)}
+    renamed = class_renaming((n for labels in truth.values() for n in labels.names), settings.data)
+    for labels in truth.values():
+        labels.names[:] = [renamed.get(name, name) for name in labels.names]
+    return _score(folder, short_name(split), truth, settings)
 
 
 class Evaluate(Stage):
@@ -38,16 +58,16 @@ class Evaluate(Stage):
         return self.section("evaluate", "allow_trained")
 
     def files(self) -> dict[str, str]:
-        return self.run.label_files(self.run.test)
+        return self.run.data.label_files(self.run.data.test)
 
     def prepare(self) -> None:
         run = self.run
-        seen = sorted(sample.id for sample in set(run.train) & set(run.test))
+        seen = sorted(sample.id for sample in run.data.seen_in_training())
         if seen and not run.settings.evaluate.allow_trained:
             raise RcnnError(
-                f"{len(seen)} images, such as {seen[0]!r}, are in both {run.train_split!r} and "
-                f"{run.test_split!r}, which would inflate the scores. Choose splits that are apart, "
-                "or insist with --set evaluate.allow_trained=true."
+                f"{len(seen)} images of {run.selection.test_split!r}, such as {seen[0]!r}, are "
+                "trained on too, under that name or another, which would inflate the scores. "
+                "Take them out, or insist with --set evaluate.allow_trained=true."
             )
 
     def tally(self) -> tuple[int, int]:
@@ -55,8 +75,9 @@ class Evaluate(Stage):
 
     def compute(self) -> None:
         run = self.run
-        metrics = score_folder(run.out / "results", run.test_split, run.test, run.settings.evaluate)
-        self._slot().write_json(metrics)
+        truth = {sample.id: run.data.labels(sample) for sample in run.data.test}
+        metrics = _score(run.out / "results", run.selection.test_split, truth, run.settings)
+        self._slot().write_json(metrics | {"skipped": run.data.skipped})
 
     def report(self) -> dict[str, Any]:
         return self._slot().read_json()
@@ -65,13 +86,14 @@ class Evaluate(Stage):
         def write(path: Path) -> None:
             path.write_text(json.dumps(self.report(), indent=2) + "\n")
 
-        about = fingerprint(self.detect.about, self.sources)
+        about = fingerprint(self.detect.about, self.sources, self.run.data.skipped)
         return [Output("metrics.json", about, lambda: str(self._slot().digest), write)]
 
     def _slot(self) -> Slot:
         run, detect = self.run, self.detect
         return self.shelf("metrics", ".json", self.settings()).slot(
             detect.made_from(),
+            fingerprint(run.data.skipped),
             fingerprint(detect.files(), detect.svm.classes, run.settings.detect.mean_candidates),
-            *(run.label_digests[sample] for sample in run.test),
+            *(run.data.label_digests[sample] for sample in run.data.test),
         )

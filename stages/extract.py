@@ -81,11 +81,11 @@ class Extract(PerImageStage):
         """Of all that training reads, or None while some of it has yet to be made."""
         if not self._training_digest:
             digests = []
-            for sample in self.run.train:
+            for sample in self.run.data.train:
                 made = [*self.proposals_digests(sample), self.slots(sample)[-1].digest]
                 if None in made:
                     return None
-                digests += [*made, self.run.label_digests[sample]]
+                digests += [*made, self.run.data.label_digests[sample]]
             self._training_digest = fingerprint(digests)
         return self._training_digest
 
@@ -95,7 +95,7 @@ class Extract(PerImageStage):
 
         from rcnn.training import TrainingImage
 
-        labels = sample.labels.trainable()
+        labels = self.run.data.labels(sample).trainable()
         gt_classes = np.array([classes[name] for name in labels.names], int)
         with self.open_regions(sample, with_objects=True) as (boxes, features, _):
             yield TrainingImage(labels.boxes, gt_classes, boxes, features)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
-from stages.stage import timed
+from stages.stage import Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.features.maps import MappedImages
@@ -35,19 +35,22 @@ class ExtractMaps(Extract):
         return self.section("pooling") | {"propose.top": self.run.settings.propose.top}
 
     def files(self) -> dict[str, str]:
-        return super().files() | self.run.image_files(self.run.samples)
+        return super().files() | self.run.data.image_files(self.run.data.samples)
 
     def slots(self, sample: Sample) -> list[Slot]:
-        return [self._shelf.slot(self.backbone.slot.digest, self.run.image_digests[sample])]
+        return [self._shelf.slot(self.backbone.slot.digest, self.run.data.image_digests[sample])]
 
     def proposals_digests(self, sample: Sample) -> list[str | None]:
         return [*super().proposals_digests(sample), self.propose.slot(sample).digest]
 
-    def seconds_per_image(self, sample: Sample) -> float:
-        image, network = sample.read(), self.backbone.network
-        side_by_side = self.run.hardware.workers if network.on_cpu else 1
-        scales = len(self.run.settings.maps.short_sides) or 1
-        return timed(lambda: self._mapper(image)) * min(scales / side_by_side, 1)
+    def cost_per_image(self, sample: Sample) -> Cost:
+        from stages.feature_files import stored_bytes
+
+        image = self.run.data.read(sample)
+        seconds, maps = timed(lambda: self._mapper(image))
+        side_by_side = self.run.hardware.workers if self.backbone.network.on_cpu else 1
+        arrays = [each for scales in maps.layers.values() for each in scales]
+        return Cost(seconds * min(len(maps.input_hws) / side_by_side, 1), stored_bytes(arrays))
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_maps
@@ -55,7 +58,7 @@ class ExtractMaps(Extract):
         mapper = self._mapper
 
         def work(sample: Sample) -> None:
-            maps = mapper(sample.read())
+            maps = mapper(self.run.data.read(sample))
             with self.slots(sample)[0].writing() as path:
                 write_maps(path, maps, **self.hardware())
 
@@ -73,7 +76,7 @@ class ExtractMaps(Extract):
 
         maps, boxes = read_maps(self.slots(sample)[0].path), self.propose.read_top(sample)
         if with_objects:
-            boxes = np.concatenate([sample.labels.trainable().boxes, boxes])
+            boxes = np.concatenate([self.run.data.labels(sample).trainable().boxes, boxes])
         pooling = self.run.settings.pooling
         yield boxes, PooledRegions(maps, boxes, pooling, self._fully_connected), maps.image_hw
 

@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
-from stages.stage import timed
+from stages.stage import Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes
     from rcnn.features.warped import WarpedRegions
     from stages.extract import Regions
-
-TYPICAL_PROPOSALS = {"single": 500, "fast": 2700, "quality": 13000}
 
 
 class ExtractWarps(Extract):
@@ -28,27 +26,31 @@ class ExtractWarps(Extract):
         return self._per_region | {"propose.top": self.run.settings.propose.top}
 
     def files(self) -> dict[str, str]:
-        return super().files() | self.run.label_files(self.run.train)
+        return super().files() | self.run.data.label_files(self.run.data.train)
 
     def slots(self, sample: Sample) -> list[Slot]:
         """The proposals' file, and for a training image the objects' too."""
         proposals, objects = self._shelves
-        inputs = self.backbone.slot.digest, self.run.image_digests[sample]
+        inputs = self.backbone.slot.digest, self.run.data.image_digests[sample]
         slots = [proposals.slot(*inputs, self.propose.slot(sample).digest)]
         if sample in self._trained:
-            slots.append(objects.slot(*inputs, self.run.label_digests[sample]))
+            slots.append(objects.slot(*inputs, self.run.data.label_digests[sample]))
         return slots
 
-    def seconds_per_image(self, sample: Sample) -> float:
-        from rcnn.boxes import as_boxes
+    def cost_per_image(self, sample: Sample) -> Cost:
+        import numpy as np
 
-        image, propose = sample.read(), self.run.settings.propose
+        from stages.feature_files import stored_bytes
+
+        image, proposals = self.run.data.read(sample), self.propose.boxes_for(sample)
+        proposals = proposals[: self.run.settings.propose.top or None]
+        if self.slots(sample)[0].digest or not len(proposals):  # only a few objects are left
+            return Cost()
         batches = self.run.hardware.workers if self.backbone.network.on_cpu else 1
-        boxes = as_boxes([[0, 0, *image.shape[1::-1]]] * self._describe.batch * batches)
-        regions = min(propose.top or 10**9, TYPICAL_PROPOSALS[propose.mode])
-        if self.slots(sample)[0].digest:  # only its objects are left
-            regions = len(sample.names)
-        return timed(lambda: self._describe(image, boxes)) / len(boxes) * regions
+        boxes = np.resize(proposals, (self._describe.batch * batches, 4))
+        seconds, features = timed(lambda: self._describe(image, boxes))
+        share = len(proposals) / len(boxes)
+        return Cost(seconds * share, stored_bytes(features.values()) * share)
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_features
@@ -56,7 +58,7 @@ class ExtractWarps(Extract):
         describe = self._describe
 
         def work(sample: Sample) -> None:
-            image = sample.read()
+            image = self.run.data.read(sample)
 
             def fill(slot: Slot, boxes: Boxes) -> None:
                 arrays = {"boxes": boxes, **describe(image, boxes)}
@@ -67,7 +69,7 @@ class ExtractWarps(Extract):
             if not proposals.digest:
                 fill(proposals, self.propose.read_top(sample))
             if objects and not objects[0].digest:
-                fill(objects[0], sample.labels.trainable().boxes)
+                fill(objects[0], self.run.data.labels(sample).trainable().boxes)
 
         return work
 
@@ -92,7 +94,7 @@ class ExtractWarps(Extract):
 
     @cached_property
     def _trained(self) -> set[Sample]:
-        return set(self.run.train)
+        return set(self.run.data.train)
 
     @cached_property
     def _per_region(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The HDF5 files of `extract`. docs/formats.md describes them."""
 
-from collections.abc import Iterator, Mapping
+import io
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ WORTH_COMPRESSING = 1 / 3  # share of zeros; after a ReLU it is 0.5 to 0.9
 
 
 def write_features(path: Path, arrays: Mapping[str, Array], **attributes: Any) -> None:
-    with h5py.File(path, "w", locking=False) as file:
+    # Built in memory, because HDF5 does not recover from a full disk.
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
         file.attrs.update(attributes)
         for name, array in arrays.items():
             options = {}
@@ -24,6 +26,13 @@ def write_features(path: Path, arrays: Mapping[str, Array], **attributes: Any) -
                 rows = min(len(array), 1 + CHUNK_BYTES // array[0].nbytes)
                 options = {"compression": "lzf", "chunks": (rows, *array.shape[1:])}
             file.create_dataset(name, data=array, track_times=False, **options)
+    path.write_bytes(buffer.getbuffer())
+
+
+def stored_bytes(arrays: Iterable[Array]) -> float:
+    """What fp16 `arrays` should take in a file. LZF saves about three quarters of the zeros."""
+    shares = ((array.nbytes, _share_of_zeros(array)) for array in arrays)
+    return sum(size * (1 - 0.75 * zeros * (zeros >= WORTH_COMPRESSING)) for size, zeros in shares)
 
 
 def _share_of_zeros(halves: Array) -> float:

@@ -1,36 +1,47 @@
 """Everything that the stages of one command share."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from rcnn.dataset import Dataset, open_dataset
+from rcnn.dataset.facts import needed_detail
 from rcnn.dataset.sample import Sample
 from rcnn.hardware import Hardware
 from rcnn.settings import Settings
-from stages.census import choose_detail
-from stages.digests import Digests
-
-
-class Console(Protocol):
-    def say(self, text: str) -> None: ...
-
-    def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[], object]]:
-        """Gives a function to call after each of `total` steps."""
+from stages.cache import Cache
+from stages.check import CheckedData
+from stages.console import Console
+from stages.selection import Selection, select
+from stages.survey import Survey
 
 
 @dataclass
 class Run:
-    voc: Path
+    vocs: list[Path]
     out: Path
-    cache: Path
+    cache: Cache
     chosen_settings: Settings
+    chosen_splits: tuple[str | None, str | None]
     hardware: Hardware
     console: Console
-    chosen_splits: tuple[str | None, str | None] = (None, None)
+
+    @cached_property
+    def datasets(self) -> list[Dataset]:
+        return [open_dataset(path) for path in self.vocs]
+
+    @cached_property
+    def selection(self) -> Selection:
+        return select(self.datasets, *self.chosen_splits, self.chosen_settings.data.background)
+
+    @cached_property
+    def data(self) -> CheckedData:
+        return self.check([*self.selection.train, *self.selection.test])
+
+    def check(self, samples: list[Sample]) -> CheckedData:
+        survey = Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
+        survey.take(list(dict.fromkeys(samples)))
+        return CheckedData(self.datasets, self.selection, survey, self.chosen_settings.data)
 
     @cached_property
     def settings(self) -> Settings:
@@ -41,50 +52,9 @@ class Run:
     def detail(self) -> int:
         if (chosen := self.chosen_settings.images.detail) != "auto":
             return chosen
-        return choose_detail(self)
-
-    @cached_property
-    def dataset(self) -> Dataset:
-        return open_dataset(self.voc)
-
-    @cached_property
-    def train_split(self) -> str:
-        return self.chosen_splits[0] or self.dataset.default_splits()[0]
-
-    @cached_property
-    def test_split(self) -> str:
-        return self.chosen_splits[1] or self.dataset.default_splits()[1]
-
-    @cached_property
-    def train(self) -> list[Sample]:
-        return self.dataset.split(self.train_split)
-
-    @cached_property
-    def test(self) -> list[Sample]:
-        return self.dataset.split(self.test_split)
-
-    @cached_property
-    def samples(self) -> list[Sample]:
-        return list(dict.fromkeys(self.train + self.test))
-
-    @cached_property
-    def digests(self) -> Digests:
-        return Digests(self.cache / "digests")
-
-    @cached_property
-    def image_digests(self) -> dict[Sample, str]:
-        return {sample: self.digests.of(sample.image_path) for sample in self.samples}
-
-    @cached_property
-    def label_digests(self) -> dict[Sample, str]:
-        return {sample: self.digests.of(sample.annotation_path) for sample in self.samples}
-
-    def image_files(self, samples: list[Sample]) -> dict[str, str]:
-        """Digests by a name that survives moving the dataset."""
-        return {self._name(s.image_path): self.image_digests[s] for s in samples}
-
-    def label_files(self, samples: list[Sample]) -> dict[str, str]:
-        return {self._name(s.annotation_path): self.label_digests[s] for s in samples}
-
-    def _name(self, path: str) -> str:
-        return path.removeprefix(f"{self.voc}/")
+        detail, name, share = needed_detail(map(self.data.facts, self.data.train))
+        if detail > 1:
+            self.console.say(
+                f"Using images.detail={detail}: {name!r} spans {share:.1%} of an image."
+            )
+        return detail

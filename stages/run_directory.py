@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from stages.digests import Digests
 from stages.files import read_notes, write_text
 from stages.stage import Output
 
-STATE, PREVIOUS, STAGING = ".state.json", "previous", ".staging"
+STATE, PREVIOUS, STAGING = ".rcnn-state.json", "previous", ".rcnn-staging"
 
 
 class RunDirectory:
@@ -81,5 +82,5 @@ class RunDirectory:
         write_text(self.folder / STATE, json.dumps(state))
 
 
-def _first_free(paths: Any) -> Path:
+def _first_free(paths: Iterator[Path]) -> Path:
     return next(path for path in paths if not path.exists())

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from rcnn.dataset.sample import Sample
 from rcnn.parallel import thread_map
@@ -12,7 +12,14 @@ from stages.cache import Shelf, Slot
 from stages.files import fingerprint
 from stages.run import Run
 
+Result = TypeVar("Result")
+
 FEW = 4  # images, for which a trial would be a good part of the job
+
+
+class Cost(NamedTuple):
+    seconds: float = 0
+    bytes: float = 0
 
 
 class Output(NamedTuple):
@@ -43,9 +50,9 @@ class Stage:
     def prepare(self) -> None:
         """Refuse bad input now, before anything long has run or anything old has moved."""
 
-    def seconds_left(self) -> float:
+    def cost_left(self) -> Cost:
         """A forecast from a brief trial, by the stages that can take long."""
-        return 0
+        return Cost()
 
     def tally(self) -> tuple[int, int]:
         """How many of its units are yet to be computed, and how many there are."""
@@ -64,19 +71,24 @@ class Stage:
     def sources(self) -> dict[str, Any]:
         return {"version": self.version, "settings": self.settings(), "files": self.files()}
 
+    @cached_property
+    def lineage(self) -> str:
+        """A hash of its sources and those of all the stages before it."""
+        return fingerprint(self.sources, [need.lineage for need in self.needs])
+
     def section(self, name: str, *but: str) -> dict[str, Any]:
         values = getattr(self.run.settings, name)
         return {f"{name}.{key}": value for key, value in values if key not in but}
 
     def shelf(self, kind: str, suffix: str, settings: Any) -> Shelf:
-        return Shelf(self.run.cache, kind, suffix, self.version, settings)
+        return self.run.cache.shelf(kind, suffix, self.version, settings)
 
 
 class PerImageStage(Stage):
     """Its results are cached image by image."""
 
     def samples(self) -> list[Sample]:
-        return self.run.samples
+        return self.run.data.samples
 
     def slots(self, sample: Sample) -> Sequence[Slot]:
         raise NotImplementedError
@@ -88,12 +100,14 @@ class PerImageStage(Stage):
     def threads(self) -> int:
         return self.run.hardware.workers
 
-    def seconds_per_image(self, sample: Sample) -> float:
-        return 0
+    def cost_per_image(self, sample: Sample) -> Cost:
+        return Cost()
 
-    def seconds_left(self) -> float:
+    def cost_left(self) -> Cost:
         missing = self._missing()
-        return len(missing) * self.seconds_per_image(missing[0]) if len(missing) > FEW else 0
+        if len(missing) <= FEW:
+            return Cost()
+        return Cost(*(len(missing) * each for each in self.cost_per_image(missing[-1])))
 
     def tally(self) -> tuple[int, int]:
         return len(self._missing()), len(self.samples())
@@ -108,12 +122,12 @@ class PerImageStage(Stage):
         return [s for s in self.samples() if not all(slot.digest for slot in self.slots(s))]
 
 
-def timed(function: Callable[[], object]) -> float:
-    """The seconds of a second call; the first compiles and allocates."""
+def timed(function: Callable[[], Result]) -> tuple[float, Result]:
+    """The seconds and the result of a second call; the first compiles and allocates."""
     function()
     started = time.perf_counter()
-    function()
-    return time.perf_counter() - started
+    result = function()
+    return time.perf_counter() - started, result
 
 
 def listing(samples: list[Sample]) -> str:

@@ -8,7 +8,7 @@ from stages.trainer import Trainer
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
-    from rcnn.training import Opener
+    from rcnn.training import Job, Opener
 
 
 class TrainBbox(Trainer):
@@ -20,13 +20,15 @@ class TrainBbox(Trainer):
         layer = {"features.box_layer": self.run.settings.features.box_layer}
         return self.section("bbox") | layer | self.extract.reading()
 
-    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
-        run, bbox, classes = self.run, self.run.settings.bbox, len(self.classes)
-        if not bbox.enabled:
+    def steps(self) -> int:
+        return len(self.run.data.train) + len(self.classes)
+
+    def train(self, images: list[Opener], job: Job) -> tuple[dict[str, Linear], list[Any]]:
+        settings, classes = self.run.settings, len(self.classes)
+        if not settings.bbox.enabled:
             return {}, [{"pairs": 0}] * classes
         from rcnn.regression import train_regressors
 
-        layers, workers = run.settings.features.box_layer, run.hardware.workers
-        with run.console.progress(self.name, len(images) + classes) as advance:
-            regressors, pairs = train_regressors(images, classes, layers, bbox, workers, advance)
+        layers = settings.features.box_layer
+        regressors, pairs = train_regressors(images, classes, layers, settings.bbox, job)
         return {"regressors": regressors}, [{"pairs": count} for count in pairs]

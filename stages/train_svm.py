@@ -8,7 +8,7 @@ from stages.trainer import Trainer
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
-    from rcnn.training import Opener
+    from rcnn.training import Job, Opener
 
 
 class TrainSvm(Trainer):
@@ -20,13 +20,14 @@ class TrainSvm(Trainer):
         layer = {"features.layer": self.run.settings.features.layer}
         return self.section("svm") | layer | self.extract.reading()
 
-    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
+    def steps(self) -> int:
+        return len(self.run.data.train) * (self.run.settings.svm.passes + 1)
+
+    def train(self, images: list[Opener], job: Job) -> tuple[dict[str, Linear], list[Any]]:
         from rcnn.svm.mining import train_svms
 
-        run, svm = self.run, self.run.settings.svm
-        layers, workers = run.settings.features.layer, run.hardware.workers
-        with run.console.progress(self.name, len(images) * (svm.passes + 1)) as advance:
-            trained = train_svms(images, len(self.classes), layers, svm, workers, advance)
+        run, settings = self.run, self.run.settings
+        trained = train_svms(images, len(self.classes), settings.features.layer, settings.svm, job)
         for name, report in zip(self.classes, trained.reports, strict=True):
             if "objective" not in report:
                 lack = "negatives" if report["positives"] else "positives"

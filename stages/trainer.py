@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from rcnn.errors import RcnnError
 from stages.cache import Shelf, Slot
-from stages.census import count_objects
 from stages.extract import Extract
 from stages.run import Run
 from stages.stage import Stage, listing
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
-    from rcnn.training import Opener
+    from rcnn.training import Job, Opener
 
 
 class Trainer(Stage):
@@ -24,21 +23,27 @@ class Trainer(Stage):
         super().__init__(run, extract)
         self.extract = extract
 
-    def train(self, images: list[Opener]) -> tuple[dict[str, Linear], list[Any]]:
+    def steps(self) -> int:
+        """How often `train` reports progress."""
+        raise NotImplementedError
+
+    def train(self, images: list[Opener], job: Job) -> tuple[dict[str, Linear], list[Any]]:
         """The weights by name, and a report for each class."""
         raise NotImplementedError
 
     @cached_property
     def classes(self) -> list[str]:
-        return list(count_objects(self.run, self.run.train))
+        return self.run.data.classes(self.run.data.train)
 
     def files(self) -> dict[str, str]:
-        return {"the training list": listing(self.run.train)} | self.run.label_files(self.run.train)
+        return {"the training list": listing(self.run.data.train)} | self.run.data.label_files(
+            self.run.data.train
+        )
 
     def prepare(self) -> None:
         if not self.classes:
             raise RcnnError(
-                f"The split {self.run.train_split!r} has no labelled objects to learn from. "
+                f"The split {self.run.selection.train_split!r} has no labelled objects. "
                 "Label some, or choose another --train-split."
             )
 
@@ -53,17 +58,22 @@ class Trainer(Stage):
 
     def compute(self) -> None:
         from rcnn.model import save_parts
+        from rcnn.training import Job
+        from stages.checkpoint import CheckpointFile
 
         numbers = {name: number for number, name in enumerate(self.classes)}
         images: list[Opener] = [
-            partial(self.extract.open_training, sample, numbers) for sample in self.run.train
+            partial(self.extract.open_training, sample, numbers) for sample in self.run.data.train
         ]
         self.extract.get_ready_to_read()
-        parts, reports = self.train(images)
         weights, report = self.slots()
+        checkpoint = CheckpointFile(weights)
+        with self.run.console.progress(self.name, self.steps()) as advance:
+            parts, reports = self.train(images, Job(self.run.hardware.workers, advance, checkpoint))
         with weights.writing() as path:
             save_parts(path, **parts)
         report.write_json(dict(zip(self.classes, reports, strict=True)))
+        checkpoint.discard()
 
     def report(self) -> dict[str, Any]:
         return self.slots()[1].read_json()

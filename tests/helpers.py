@@ -1,8 +1,11 @@
 """Small things that several test modules make."""
 
+import io
+import zlib
 from contextlib import nullcontext
 
 import numpy as np
+from PIL import Image
 
 from rcnn.boxes import as_boxes
 from rcnn.dataset.labels import Labels
@@ -23,7 +26,7 @@ def labels(*objects):
 
 
 def opener(gt_boxes, gt_classes, proposals, rows):
-    """A training image in memory, whose layer fc7 has `rows` for the objects, then the proposals."""
+    """A training image in memory, whose fc7 has `rows` for the objects, then the proposals."""
     gt_boxes = as_boxes(gt_boxes)
     boxes = np.vstack([gt_boxes, as_boxes(proposals)])
     halves = {"fc7": np.asarray(rows, np.float16)}
@@ -40,3 +43,19 @@ def annotation(*objects, size=None):
             f"<xmax>{xmax}</xmax><ymax>{ymax}</ymax></bndbox></object>"
         )
     return f"<annotation>{text}</annotation>"
+
+
+def picture(name):
+    """A 60×40 image that is unlike that of any other name."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    Image.fromarray(random.integers(0, 256, (40, 60, 3), np.uint8)).save(out := io.BytesIO(), "PNG")
+    return out.getvalue()
+
+
+def export(root, files):
+    """Write {path: text, bytes, or a function of the path} under `root`."""
+    for name, content in files.items():
+        content = content(name) if callable(content) else content
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root

@@ -3,11 +3,35 @@
 import json
 import shutil
 
+import timm
+import torch
 from click.testing import CliRunner
+from safetensors.torch import save_file
 
+from rcnn.dataset.shapes import write_shapes
 from rcnn_cli.main import main
 
 STAGES = ["propose", "extract", "train-svm", "train-bbox", "detect", "evaluate"]
+TINY_RECIPE = """
+[propose]
+mode = "single"
+top = 40
+
+[features]
+backbone = "tiny.safetensors"
+architecture = "test_resnet"
+size = 64
+padding = 8
+"""
+
+
+def write_template(root):
+    """A small dataset, seeded weights and a recipe for them."""
+    write_shapes(root / "voc", 12, 6, width=160, height=128)
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet", zero_init_last=False)
+    save_file(model.state_dict(), root / "tiny.safetensors")
+    (root / "tiny.toml").write_text(TINY_RECIPE)
 
 
 def rcnn(*arguments):
@@ -57,12 +81,15 @@ class Project:
         assert computed(project.start()) == {}
         return project
 
-    def start(self, *arguments, name=""):
+    def arguments(self, name=""):
         """`rcnn all` with every path given. A `name` gives it a run and a cache of its own."""
-        return rcnn_json(
+        return [
             *("all", "--voc", self.voc, "--recipe", self.root / "tiny.toml", "--device", "cpu"),
-            *("--out", f"{self.out}{name}", "--cache", f"{self.cache}{name}", *arguments),
-        )
+            *("--out", f"{self.out}{name}", "--cache", f"{self.cache}{name}"),
+        ]
+
+    def start(self, *arguments, name=""):
+        return rcnn_json(*self.arguments(name), *arguments)
 
     def run(self, command, *arguments):
         return rcnn_json(command, "--out", self.out, "--device", "cpu", *arguments)

@@ -1,10 +1,12 @@
 """Bad input gets a message with its cause, and costs nothing that was there."""
 
+import os
+
 import numpy as np
 import pytest
-from filelock import FileLock
 from PIL import Image
 
+from stages.locks import holding_run
 from tests.helpers import annotation
 from tests.project import contents, rcnn, refusal, sets
 
@@ -52,9 +54,10 @@ def test_somebody_elses_folder_is_not_taken_over(project, tmp_path):
     )
 
 
-def test_one_command_at_a_time_in_a_run(project):
-    with FileLock(project.out / ".lock"):
-        assert "Another rcnn command" in project.refusal("all")
+def test_a_second_command_is_told_who_holds_the_run(project):
+    with holding_run(project.out):
+        assert f"process {os.getpid()}" in project.refusal("all")
+        assert "held by" in project.refusal("cache", "prune")
 
 
 def test_every_faulty_annotation_is_named_at_once(project):
@@ -79,7 +82,7 @@ def test_nothing_to_learn_from(project):
 
 def test_empty_images_and_empty_classes_work(project):
     for number in (0, 12):  # no objects, and too small for any proposal
-        Image.fromarray(np.zeros((8, 8, 3), np.uint8)).save(project.image(number))
+        Image.fromarray(np.full((8, 8, 3), 9 * number, np.uint8)).save(project.image(number))
         project.annotation(number).write_text(annotation())
     project.annotation(1).write_text(
         annotation(("only/trained", 9, 9, 60, 60), ("click", 5, 5, 5, 5))

@@ -143,6 +143,20 @@ def test_bf16_only_where_the_processor_has_it(monkeypatch, flag, precision):
     assert find_precision("auto", torch.device("cpu")) == precision
 
 
+def test_running_out_of_memory_shrinks_the_batch():
+    network, done = Network(seeded("test_resnet"), 64, Hardware("cpu", "fp32", 1)), []
+
+    def work(batch, room):
+        if batch.stop - batch.start > room:
+            raise torch.OutOfMemoryError
+        done.extend(range(50)[batch])
+
+    network.in_batches(lambda batch: work(batch, 5), 50, 32)
+    assert done == list(range(50))
+    with pytest.raises(RcnnError, match="out of memory"):
+        network.in_batches(lambda batch: work(batch, 0), 50, 32)
+
+
 def test_an_absent_device_is_explained():
     with pytest.raises(RcnnError, match="--device cpu"):
         find_device("cuda:99")

@@ -37,15 +37,42 @@ def test_the_command_agrees_with_python_and_draws(project, tmp_path):
     assert change[y1:y2, x1 + 1].mean() > 5 * np.median(change)
 
 
-def test_drawing_replaces_no_photo_and_drawings_are_not_input(project, tmp_path):
+def test_drawing_replaces_only_its_own_pictures(project, tmp_path):
     photos = tmp_path / "photos"
     (photos / "day two").mkdir(parents=True)
     for path in (photos / "a.jpg", photos / "day two" / "a.JPG", photos / "._a.jpg"):
         shutil.copy(project.image(0), path)
+    (photos / "out").mkdir()
+    (photos / "out" / "a.jpg").write_text("mine")
     for _ in range(2):
-        assert len(rcnn_json("predict", project.out, photos, "--draw", photos)) == 2
-    assert sorted(path.name for path in photos.glob("a*")) == ["a-2.jpg", "a-3.jpg", "a.jpg"]
-    assert (photos / "a.jpg").read_bytes() == project.image(0).read_bytes()
+        assert (
+            len(
+                rcnn_json(
+                    "predict",
+                    project.out,
+                    photos / "a.jpg",
+                    photos / "day two",
+                    "--draw",
+                    photos / "out",
+                )
+            )
+            == 2
+        )
+    assert sorted(path.name for path in (photos / "out").iterdir()) == [
+        "a-2.jpg",
+        "a-3.jpg",
+        "a.jpg",
+    ]
+    assert (photos / "out" / "a.jpg").read_text() == "mine"
+    assert "another --draw" in refusal("predict", project.out, photos, "--draw", photos)
+
+
+def test_hidden_files_and_drawings_are_not_input(project, tmp_path):
+    for name in ("a.jpg", "._a.jpg"):
+        shutil.copy(project.image(0), tmp_path / name)
+    shutil.rmtree(project.voc)
+    for _ in range(2):
+        assert len(rcnn_json("predict", project.out, tmp_path, "--draw", tmp_path / "out")) == 1
 
 
 def test_one_bad_photo_does_not_cost_the_others(project, tmp_path):

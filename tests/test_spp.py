@@ -118,6 +118,6 @@ def test_poor_recall_names_the_setting_that_helps(uncapped, remedy):
 
 
 def test_a_long_run_is_announced_and_spp_suggested(project, monkeypatch):
-    monkeypatch.setattr("stages.extract_warps.timed", lambda trial: trial() and 3000)
+    monkeypatch.setattr("stages.extract_warps.timed", lambda trial: (3000, trial()))
     said = command("extract", "--out", project.out, *sets("features.size=32")).stderr
     assert "Expect about" in said and "--recipe spp" in said

@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 from rcnn.settings import Svm
 from rcnn.svm.mining import train_svms
 from rcnn.svm.solvers import Plane, objective, solve
-from rcnn.training import scale_to_norm
+from rcnn.training import Job, scale_to_norm
 from tests.helpers import opener
 
 LOSSES = ["hinge", "squared-hinge"]
@@ -116,7 +116,7 @@ def test_a_class_without_positives_is_never_detected():
 def test_any_number_of_workers_gives_the_same_bytes(solver):
     _, images = scenes(20, 50)
     settings = Svm(solver=solver, refit_after=20)
-    one, many = (train_svms(images, 2, "fc7", settings, workers)[0] for workers in (1, 4))
+    one, many = (train_svms(images, 2, "fc7", settings, Job(workers))[0] for workers in (1, 4))
     assert one.weights.tobytes() == many.weights.tobytes()
 
 

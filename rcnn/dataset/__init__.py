@@ -1,79 +1,101 @@
-"""A PASCAL VOC directory: its images, annotations and split lists."""
+"""A VOC-style dataset, in whatever layout its labelling tool left. See docs/datasets.md."""
 
 import os
+import re
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-from rcnn.dataset.sample import IMAGE_SUFFIXES, Sample
+from rcnn.dataset.files import File, find_files
+from rcnn.dataset.lists import SPELLINGS
+from rcnn.dataset.pairing import IMAGE_FOLDER, pair_up, shared_length
+from rcnn.dataset.sample import Sample
+from rcnn.dataset.splits import Splits
 from rcnn.errors import RcnnError
+
+LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?", re.IGNORECASE)
 
 
 class Dataset:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
-            raise RcnnError(f"There is no folder {root}. Give the path of a PASCAL VOC dataset.")
-        if not (root / "Annotations").is_dir():
-            raise RcnnError(
-                f"{root} has no Annotations folder. Give the folder that holds Annotations, "
-                "JPEGImages and ImageSets, such as VOCdevkit/VOC2007."
-            )
-        self.root = root
-        self._lists = root / "ImageSets" / "Main"
+            raise RcnnError(f"There is no folder {root}. Give --voc an unpacked VOC dataset.")
+        files = find_files(str(root))
+        _refuse_several(root, files.texts)
+        pairs = pair_up(files.annotations, files.images)
+        if not pairs:
+            raise RcnnError(f"There is no VOC XML under {root}. Export the labels as Pascal VOC.")
+
+        labelled = [pair.annotation for pair in pairs]
+        paired = {pair.image.path for pair in pairs if pair.image}
+        spare = [image for image in files.images if image.path not in paired]
+        places = {file.folders for pair in pairs for file in pair[:2] if file}
+        first, last = min(places), max(places)
+        self._trunk = first[: shared_length(first, last)]
+        self.root = root.joinpath(*self._trunk)
+        """The folder that holds all the labelled images and their annotations."""
+        if not paired and self._trunk:
+            self.root = self.root.parent
+
+        ids = self._ids(labelled, LABEL_FOLDER, set())
+        self._files = {
+            Sample(image_id, pair.image and pair.image.path, pair.annotation.path, pair.fault): file
+            for image_id, pair, file in zip(ids, pairs, labelled, strict=True)
+        }
+        self.images = sorted(self._files, key=lambda sample: sample.id)
+        """Every annotated image, of all splits."""
+        # Images whose annotation could not choose between them are not unlabelled.
+        contested = {pair.annotation.stem for pair in pairs if not pair.image}
+        spare = [image for image in spare if image.stem not in contested]
+        spare_ids = self._ids(spare, IMAGE_FOLDER, set(ids))
+        self.unlabelled = [Sample(i, f.path, None) for i, f in zip(spare_ids, spare, strict=True)]
+        self._files.update(zip(self.unlabelled, spare, strict=True))
+        self._texts = files.texts
 
     @cached_property
-    def images(self) -> list[Sample]:
-        """Every annotated image, of all splits, by id."""
-        annotations, pictures = str(self.root / "Annotations"), str(self.root / "JPEGImages")
-        names = _by_stem(pictures, IMAGE_SUFFIXES)
-        return [
-            Sample(stem, f"{pictures}/{names.get(stem, stem + '.jpg')}", f"{annotations}/{name}")
-            for stem, name in sorted(_by_stem(annotations, (".xml",)).items())
-        ]
-
-    def has_split(self, name: str) -> bool:
-        return (self._lists / f"{name}.txt").is_file()
-
-    def default_splits(self) -> tuple[str, str]:
-        """The names of the splits to train and to score on."""
-        if not self.has_split("test"):
-            return "train", "val"
-        if self.has_split("trainval"):
-            return "trainval", "test"
-        return "train+val" if self.has_split("val") else "train", "test"
+    def splits(self) -> Splits:
+        return Splits(self._files, self._texts, str(self.root))
 
     def split(self, name: str) -> list[Sample]:
-        """The images of a list in ImageSets/Main, or of several joined by +, in their order."""
-        samples = {sample.id: sample for sample in self.images}
-        ids = dict.fromkeys(line for part in name.split("+") for line in self._lines(part))
-        if missing := [image_id for image_id in ids if image_id not in samples]:
-            raise RcnnError(
-                f"The split {name!r} lists {len(missing)} images with no file in "
-                f"{self.root / 'Annotations'}, such as {missing[0]!r}. Add those or shorten the list."
+        """The annotated images of a split, in its order."""
+        members = self.splits.get(name)
+        if faults := [m.fault for m in members if m.fault and not m.annotation_path]:
+            raise RcnnError("\n".join(faults))
+        return [sample for sample in members if sample.annotation_path]
+
+    def _ids(self, files: list[File], container: re.Pattern[str], taken: set[str]) -> list[str]:
+        """A file's path below its Annotations or split folder; or, where those clash, in full."""
+
+        def prefix(folders: tuple[str, ...]) -> str:
+            marks = [i + 1 for i, name in enumerate(folders) if container.fullmatch(name)]
+            below = folders[max([len(self._trunk), *marks]) :]
+            return "".join(
+                f"{name}/" for name in below[bool(below and below[0].lower() in SPELLINGS) :]
             )
-        if not ids:
-            raise RcnnError(f"The split {name!r} of {self.root} is empty. List image ids in it.")
-        return [samples[image_id] for image_id in ids]
 
-    def _lines(self, name: str) -> list[str]:
-        path = self._lists / f"{name}.txt"
-        if not path.is_file():
-            others = sorted(file.stem for file in self._lists.glob("*.txt") if "_" not in file.stem)
-            raise RcnnError(
-                f"There is no list {path}. Write it, one image id a line, or choose other splits "
-                f"(found: {', '.join(others) or 'none'})."
-            )
-        try:
-            lines = path.read_text("utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise RcnnError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-        return [line.strip() for line in lines if line.strip()]
+        prefixes = {folders: prefix(folders) for folders in {file.folders for file in files}}
+        short = [prefixes[file.folders] + file.stem for file in files]
+        uses = Counter([*short, *taken])
+        return [
+            name if uses[name] == 1 else "/".join([*file.folders[len(self._trunk) :], file.stem])
+            for name, file in zip(short, files, strict=True)
+        ]
 
 
-def _by_stem(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
-    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    visible = (name for name in names if not name.startswith("."))
-    return {name.rpartition(".")[0]: name for name in visible if name.lower().endswith(suffixes)}
+def _refuse_several(root: Path, texts: list[File]) -> None:
+    homes = {
+        text.folders[:depth]
+        for text in texts
+        for depth, name in enumerate(text.folders)
+        if name.lower() == "imagesets"
+    }
+    if len(homes) > 1:
+        options = " ".join(f"--voc {root.joinpath(*home)}" for home in sorted(homes))
+        raise RcnnError(
+            f"{root} holds several datasets. Name each, the scored one first: {options}"
+        )
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """The dataset in a folder, or anywhere below it."""
     return Dataset(Path(path))

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from rcnn.errors import RcnnError
+
 if TYPE_CHECKING:
     from rcnn.arrays import Array, Boxes, Pixels
+    from rcnn.dataset.annotation import Annotation
     from rcnn.dataset.labels import Labels
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm")
 
 
 @dataclass(frozen=True)
 class Sample:
     id: str
-    image_path: str
-    annotation_path: str
+    image_path: str | None
+    annotation_path: str | None
+    fault: str = ""  # why it has no image
+    renamed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def read(self) -> Pixels:
+        """The pixels, turned the way that they were labelled."""
         from rcnn.images import read_image
 
-        return read_image(self.image_path)
+        if not self.image_path:
+            raise RcnnError(self.fault)
+        return read_image(self.image_path, self.annotation().image_hw)
+
+    def annotation(self) -> Annotation:
+        from rcnn.dataset.annotation import Annotation, read_annotation
+
+        return read_annotation(self.annotation_path) if self.annotation_path else Annotation()
 
     @cached_property
     def labels(self) -> Labels:
-        from rcnn.dataset.labels import read_labels
+        from rcnn.dataset.labels import to_labels
 
-        return read_labels(self.annotation_path)
+        annotation = self.annotation()
+        image_hw = annotation.image_hw
+        if not image_hw and self.image_path:
+            from rcnn.images import read_header
+
+            image_hw = read_header(self.image_path).upright_hw
+        return to_labels(annotation, str(self.annotation_path), image_hw, self.renamed)
 
     @property
     def boxes(self) -> Boxes:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from rcnn.arrays import Array, Pixels
 from rcnn.boxes import as_boxes, match
-from rcnn.dataset.labels import CORNERS
+from rcnn.dataset.annotation import CORNERS
 
 
 def _polygon(corners: int, radii: Sequence[float] = (1,)) -> Array:

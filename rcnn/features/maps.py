@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 
 from rcnn.arrays import Array, Boxes, Pixels
@@ -14,7 +15,7 @@ from rcnn.networks.inference import Network
 from rcnn.settings import Settings
 
 MIN_SIDE = 64  # AlexNet's least input
-FC_BATCH = 512
+FC_BATCH = 256
 
 
 class MappedImages:
@@ -43,15 +44,19 @@ class MappedImages:
     def fully_connected(self, pooled: Array) -> dict[str, Array]:
         """fc6 and fc7 in fp16, from (N, fc_grid², C) maxima."""
         network = self.network
+        layers = {
+            n: np.empty((len(pooled), network.channels[n]), np.float16) for n in ("fc6", "fc7")
+        }
 
-        def run(batch: torch.Tensor) -> list[torch.Tensor]:
+        def run(batch: slice) -> None:
             with torch.inference_mode():
-                flat = network.upload(batch).transpose(1, 2).flatten(1)
-                return network.backbone.fully_connected(flat)
+                flat = network.upload(torch.from_numpy(pooled[batch])).transpose(1, 2).flatten(1)
+                outputs = network.backbone.fully_connected(flat)
+            for matrix, values in zip(layers.values(), outputs, strict=True):
+                matrix[batch] = network.to_half(values)
 
-        batches = network.map(run, torch.from_numpy(pooled).split(FC_BATCH))
-        fc6, fc7 = (network.to_half(torch.cat(layer)) for layer in zip(*batches, strict=True))
-        return {"fc6": fc6, "fc7": fc7}
+        network.in_batches(run, len(pooled), FC_BATCH)
+        return layers
 
     def _input_sizes(self, height: int, width: int) -> list[tuple[int, int]]:
         """In whole strides, so that the map covers the image exactly."""

@@ -10,7 +10,7 @@ from rcnn.arrays import Array, Boxes
 
 
 def convert(rows: Array, dtype: type[np.float16 | np.float32]) -> Array:
-    """`rows.astype(dtype)`, through OpenCV because it converts halves 20 times faster than numpy."""
+    """`rows.astype(dtype)`, by OpenCV, which converts halves 20 times faster than numpy."""
     if rows.size <= 4:  # OpenCV would take so few for a scalar
         return rows.astype(dtype)
     return cv2.add(rows, 0.0, dtype=cv2.CV_16F if dtype is np.float16 else cv2.CV_32F)

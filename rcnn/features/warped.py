@@ -30,7 +30,7 @@ class WarpedRegions:
         self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
     def __call__(self, image: Pixels, boxes: Boxes) -> dict[str, Array]:
-        """An (N, D) fp16 matrix for each stored layer. A map is flattened by channel, row, column."""
+        """An (N, D) fp16 matrix per stored layer. A map is flattened by channel, row, column."""
         network, settings = self.network, self.settings
         small, scale = fit(image, settings.max_pixels)
         pixels = network.normalise(small)
@@ -46,8 +46,7 @@ class WarpedRegions:
             for name in settings.stored_layers
         }
 
-        def describe(start: int) -> None:
-            batch = slice(start, start + self.batch)
+        def describe(batch: slice) -> None:
             layers = network(crop(warp.Warps(source[batch], target[batch], size)))
             for name, matrix in features.items():
                 values = getattr(layers, name).float()
@@ -55,7 +54,7 @@ class WarpedRegions:
                     values = adaptive_avg_pool2d(values, self._grids[name])
                 matrix[batch] = network.to_half(values.flatten(1))
 
-        network.map(describe, range(0, len(boxes), self.batch))
+        network.in_batches(describe, len(boxes), self.batch)
         return features
 
     def regions(self, image: Pixels, boxes: Boxes) -> RegionFeatures:

@@ -72,7 +72,7 @@ class FromTimm(Backbone):
 
 
 class FromTorchvision(Backbone):
-    """Its CNNs that are a chain of stages, an average and a classifier: ResNet, RegNet and so on."""
+    """Its CNNs that are a chain of stages, an average and a classifier: ResNet and the like."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()

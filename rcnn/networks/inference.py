@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import platform
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -94,6 +95,7 @@ class Network:
             ) from error
         self.backbone = backbone.to(self.device, DTYPES[self.precision])
         self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._longest_batch = sys.maxsize
         _keep_freed_memory()
         threads = hardware.workers if self.on_cpu else 1
         self._threads = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
@@ -118,7 +120,30 @@ class Network:
 
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         """Run `function`, which calls this network, on the network's threads."""
-        return list(self._threads.map(function, jobs))
+        try:
+            return list(self._threads.map(function, jobs))
+        except torch.OutOfMemoryError as error:
+            raise RcnnError(
+                f"{self.device} runs out of memory on a single input. Free some, use --device cpu, "
+                "or lower features.size or maps.pixels."
+            ) from error
+
+    def in_batches(self, function: Callable[[slice], None], count: int, size: int) -> None:
+        """`map` over slices of `count` rows. They get shorter if the device runs out of memory."""
+
+        def run(start: int) -> None:
+            stop = min(start + size, count)
+            while start < stop:
+                length = min(stop - start, self._longest_batch)
+                try:
+                    function(slice(start, start + length))
+                    start += length
+                except torch.OutOfMemoryError:
+                    if length == 1:
+                        raise
+                    self._longest_batch = length // 2
+
+        self.map(run, range(0, count, size))
 
     def to_half(self, features: Tensor) -> Array:
         """Features as they are stored."""
@@ -137,7 +162,7 @@ def _keep_to_one_core() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each batch's maps back to the kernel, and faulting them in again costs a tenth."""
+    """glibc returns each batch's maps to the kernel, and faulting them in again costs a tenth."""
     if platform.libc_ver()[0] == "glibc":
         top_pad, mmap_threshold = -2, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(top_pad, 64 << 20)

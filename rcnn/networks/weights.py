@@ -13,7 +13,8 @@ import timm
 import torch
 import torchvision
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from safetensors.torch import save as serialise
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
@@ -78,7 +79,8 @@ def save(pretrained: Pretrained, path: Path) -> None:
     state = _without_classifier(pretrained.model.state_dict())
     notes = {key: getattr(pretrained, key) for key in ("architecture", "mean", "std")}
     # One key, because safetensors writes several in no fixed order.
-    save_file({k: v.contiguous() for k, v in state.items()}, path, {"rcnn": json.dumps(notes)})
+    tensors = {key: value.contiguous() for key, value in state.items()}
+    path.write_bytes(serialise(tensors, {"rcnn": json.dumps(notes)}))
 
 
 def _qualified(name: str) -> str:

@@ -33,8 +33,8 @@ def read_mat(path: Path, ids_of: Callable[[str], list[str]]) -> dict[str, Boxes]
         ids = ids_of(path.stem.rpartition("_")[2])
     if len(ids) != len(cells):
         raise RcnnError(
-            f"{path} has boxes for {len(cells)} images but ids for {len(ids)}. Give it a cell array "
-            "`images`, or end its name with the split that it follows, as in voc_2007_train.mat."
+            f"{path} has boxes for {len(cells)} images but ids for {len(ids)}. Give it a cell "
+            "array `images`, or end its name with the split that it follows: voc_2007_train.mat."
         )
     return {
         image_id: as_boxes(cell[:, [1, 0, 3, 2]] - [1, 1, 0, 0])

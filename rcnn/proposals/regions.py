@@ -34,7 +34,7 @@ class Regions(NamedTuple):
 
 
 def pixel_bins(channels: Array) -> Array:
-    """(H, 5 C, W) histogram bins of a (C, H, W) image: per channel, its colour and 4 derivatives."""
+    """(H, 5 C, W) histogram bins of a (C, H, W) image: per channel, colour and 4 derivatives."""
     count, height, width = channels.shape
     bins = np.empty((height, count * (1 + AXES), width), np.uint8)
     for c, channel in enumerate(channels):

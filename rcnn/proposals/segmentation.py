@@ -1,4 +1,4 @@
-"""Felzenszwalb and Huttenlocher's graph segmentation, which gives selective search its first regions.
+"""Felzenszwalb and Huttenlocher's graph segmentation, where selective search starts.
 
 Weights are rounded down to a sixteenth of a grey level so that a counting sort can order the edges,
 and that one order serves every k. Indices are unsigned because numba then skips its test for
@@ -113,7 +113,7 @@ def _segment(edges: Array, starts: Array, offsets: Array, pixels: int, k: int) -
     reach = np.float32(k * STEPS_PER_LEVEL)
     limit = np.full(pixels, reach)  # the heaviest edge that a component still accepts
 
-    # Only an edge refused here, beside a component that is still small, can matter to the second pass.
+    # Only edges refused here, beside a component that is still small, matter to the second pass.
     refused = np.empty((len(edges), 2), np.uint32)
     count = 0
     for step in range(len(starts) - 1):

@@ -6,6 +6,7 @@ memory, and their size follows the support vectors, not the proposals.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from rcnn.parallel import thread_map
 from rcnn.settings import Svm
 from rcnn.svm.solvers import Plane
 from rcnn.svm.working_set import WorkingSet, example_ids
-from rcnn.training import Opener, Progress, Scaled, scale_to_norm
+from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 
 
 class TrainedSvms(NamedTuple):
@@ -27,31 +28,42 @@ class TrainedSvms(NamedTuple):
 
 
 def train_svms(
-    images: Sequence[Opener],
-    classes: int,
-    layers: str,
-    settings: Svm,
-    workers: int = 1,
-    progress: Progress = lambda: None,
+    images: Sequence[Opener], classes: int, layers: str, settings: Svm, job: Job = PLAIN_JOB
 ) -> TrainedSvms:
-    """`progress` is called `passes + 1` times per image.
+    """Progress is reported `passes + 1` times per image.
 
     A class without positives or without negatives gets no SVM: it scores minus infinity.
     """
-    scaled = scale_to_norm(images, layers, settings.norm, workers)
-    sets = list(_seeded_with_positives(images, classes, scaled, settings, workers, progress))
-    wanted = [bool(each.report["positives"]) for each in sets]
-    for _ in range(settings.passes):
-        for numbers in _rounds(len(images), settings.round_images):
-            svms = _joined([each.plane for each in sets], scaled, wanted)
-            mine = partial(_hard_negatives, scaled=scaled, svms=svms, settings=settings)
-            found = thread_map(mine, (images[number] for number in numbers), workers)
-            for number, (index, rows, hard) in zip(numbers, found, strict=True):
-                for k in np.flatnonzero(hard.any(0)):
-                    sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
-                progress()
-            due = [each for each in sets if each.is_due(last_call=numbers.stop == len(images))]
-            list(thread_map(WorkingSet.refit, due, workers))
+    workers, rounds = (
+        job.workers,
+        list(_rounds(len(images), settings.round_images)) * settings.passes,
+    )
+    if saved := job.checkpoint.restore():
+        scaled, done = Scaled(layers, saved["factors"]), int(saved["rounds"][0])
+        sets = [WorkingSet.restored(saved, str(k), settings) for k in range(classes)]
+        for _ in chain(images, *rounds[:done]):
+            job.progress()
+    else:
+        scaled, done = scale_to_norm(images, layers, settings.norm, workers), 0
+        sets = list(_seeded_with_positives(images, classes, scaled, settings, job))
+    del saved
+
+    def state() -> dict[str, Array]:
+        parts = {key: a for k, each in enumerate(sets) for key, a in each.state(str(k)).items()}
+        return parts | {"factors": scaled.factors, "rounds": np.array([done])}
+
+    for numbers in rounds[done:]:
+        svms = _joined([s.plane for s in sets], scaled, [s.positives > 0 for s in sets])
+        mine = partial(_hard_negatives, scaled=scaled, svms=svms, settings=settings)
+        found = thread_map(mine, (images[number] for number in numbers), workers)
+        for number, (index, rows, hard) in zip(numbers, found, strict=True):
+            for k in np.flatnonzero(hard.any(0)):
+                sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
+            job.progress()
+        due = [each for each in sets if each.is_due(last_call=numbers.stop == len(images))]
+        list(thread_map(WorkingSet.refit, due, workers))
+        done += 1
+        job.checkpoint.offer(state)
 
     fitted = [each.fitted for each in sets]
     folds = range(settings.folds)
@@ -81,8 +93,7 @@ def _seeded_with_positives(
     classes: int,
     scaled: Scaled,
     settings: Svm,
-    workers: int,
-    progress: Progress,
+    job: Job,
 ) -> Iterator[WorkingSet]:
     def collect(opener: Opener) -> tuple[Array, Array, Array]:
         with opener() as image:
@@ -93,10 +104,10 @@ def _seeded_with_positives(
 
     nothing = np.empty((0, len(scaled.factors)), np.float16), np.empty(0, np.int64)
     pieces = [[nothing] for _ in range(classes)]
-    for number, (index, rows, positive) in enumerate(thread_map(collect, images, workers)):
+    for number, (index, rows, positive) in enumerate(thread_map(collect, images, job.workers)):
         for k in np.flatnonzero(positive.any(0)):
             pieces[k].append((rows[positive[:, k]], example_ids(number, index[positive[:, k]])))
-        progress()
+        job.progress()
     while pieces:
         rows, ids = map(np.concatenate, zip(*pieces.pop(0), strict=True))
         yield WorkingSet(rows, ids, settings)

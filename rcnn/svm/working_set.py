@@ -1,6 +1,8 @@
 """The examples that one class's SVM is currently fitted to."""
 
-from typing import Any
+import json
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from rcnn.arrays import Array
 from rcnn.features.regions import convert
 from rcnn.settings import Svm
 from rcnn.svm.solvers import Plane, objective, solve
+
+STATE = ("rows", "ids", "duals", "weights", "notes")
 
 
 def example_ids(image_number: int, rows: Array) -> Array:
@@ -22,12 +26,36 @@ class WorkingSet:
         self.settings = settings
         self.plane = Plane(np.zeros(positives.shape[1], np.float32), 0.0)
         self.report: dict[str, Any] = {"positives": len(positives), "negatives": 0}
-        self.fitted = False
-        self._positives = len(positives)
+        self.positives = len(positives)
         self._rows = [positives]  # fp16; the last fit's survivors, then what has arrived since
         self._ids = ids
         self._duals = np.zeros(len(positives))
         self._arrived = 0
+
+    @property
+    def fitted(self) -> bool:
+        return "objective" in self.report
+
+    def state(self, prefix: str) -> dict[str, Array]:
+        self._rows = [np.concatenate(self._rows)]
+        notes = json.dumps([self.plane.bias, self.report]).encode()
+        arrays = (
+            self._rows[0],
+            self._ids,
+            self._duals,
+            self.plane.weights,
+            np.frombuffer(notes, "u1"),
+        )
+        return {f"{prefix}.{name}": array for name, array in zip(STATE, arrays, strict=True)}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Array], prefix: str, settings: Svm) -> Self:
+        rows, ids, duals, weights, notes = (state[f"{prefix}.{name}"] for name in STATE)
+        self = cls(rows, ids, settings)
+        bias, self.report = json.loads(notes.tobytes())
+        self.plane, self.positives = Plane(weights, bias), self.report["positives"]
+        self._duals, self._arrived = duals, len(rows) - len(duals)
+        return self
 
     def add(self, negatives: Array, ids: Array) -> None:
         new = ~np.isin(ids, self._ids, kind="sort") if self.settings.passes > 1 else slice(None)
@@ -41,7 +69,7 @@ class WorkingSet:
 
     def refit(self) -> None:
         """Fit to everything held, then evict the negatives that have become easy."""
-        settings, positives = self.settings, self._positives
+        settings, positives = self.settings, self.positives
         rows = np.concatenate(self._rows)
         self._rows.clear()
         features = convert(rows, np.float32)
@@ -55,7 +83,7 @@ class WorkingSet:
         hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
         kept = np.concatenate([np.arange(positives), positives + hard])
         self._rows, self._duals, self._ids = [rows[kept]], duals[kept], self._ids[kept]
-        self._arrived, self.fitted = 0, True
+        self._arrived = 0
         self.report = {
             "positives": positives,
             "negatives": len(rows) - positives,
@@ -66,7 +94,7 @@ class WorkingSet:
     def without_fold(self, fold: int) -> Plane:
         """The SVM of the examples from the other folds. Image n belongs to fold n mod `folds`."""
         others = np.flatnonzero((self._ids >> 32) % self.settings.folds != fold)
-        signs = np.where(others < self._positives, 1, -1)
+        signs = np.where(others < self.positives, 1, -1)
         if not self.fitted or len(set(signs)) < 2:
             return Plane(np.zeros_like(self.plane.weights), -np.inf)
         features = convert(self._rows[0][others], np.float32)

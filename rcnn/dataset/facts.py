@@ -1,13 +1,9 @@
-"""How much resolution a dataset's objects need."""
+"""What is known of a sound image and its labels, in plain values that are quick to store."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import median
-
-from rcnn.boxes import sides
-from rcnn.dataset.sample import Sample
-from rcnn.images import count_pixels
+from typing import NamedTuple
 
 # At detail 1, an object this share of its image's side is 34 pixels: between two and three cells
 # of a map, and clear of selective search's 20-pixel limit.
@@ -16,13 +12,28 @@ DETAILS = (1, 2, 4, 8)  # few and far apart, so that more labels seldom change t
 MIN_OBJECTS = 5  # a rarer class, unless all are, does not get to slow the whole run
 
 
-def needed_detail(samples: Iterable[Sample]) -> tuple[int, str, float]:
+class Facts(NamedTuple):
+    pixels: int
+    as_stored: bool  # it was labelled without its EXIF turn
+    turn_in_doubt: bool  # it has a turn, and the labels' size cannot tell whether they followed it
+    clipped: int
+    geometry: str  # a digest of the boxes and flags
+    names: list[str]
+    sizes: list[float]  # the side of a square of the same area; 0 for a stray click
+    difficult: list[bool]
+
+
+def median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
+
+
+def needed_detail(images: Iterable[Facts]) -> tuple[int, str, float]:
     """The factor on pixel budgets that suits the smallest class; its name; its median share."""
     shares = defaultdict(list)
-    for sample in samples:
-        labels, pixels = sample.labels.trainable(), count_pixels(sample.image_path)
-        for name, area in zip(labels.names, sides(labels.boxes).prod(1), strict=True):
-            shares[name].append(math.sqrt(area / pixels))
+    for facts in images:
+        for name, size in zip(facts.names, facts.sizes, strict=True):
+            if size:
+                shares[name].append(size / math.sqrt(facts.pixels))
     common = [name for name in shares if len(shares[name]) >= MIN_OBJECTS] or list(shares)
     share, name = min(((median(shares[name]), name) for name in common), default=(1, ""))
     enough = (detail for detail in DETAILS if share * math.sqrt(detail) >= EASY_SHARE)

@@ -1,0 +1,56 @@
+"""Reading an image and its annotation through once, to learn what they hold or what is wrong."""
+
+import hashlib
+import math
+
+from rcnn.dataset.annotation import Annotation
+from rcnn.dataset.facts import Facts
+from rcnn.dataset.labels import MIN_SIDE, to_labels
+from rcnn.dataset.sample import Sample
+from rcnn.errors import RcnnError
+from rcnn.images import read_header, sizes_agree
+
+
+def inspect(sample: Sample) -> Facts | list[str]:
+    """The facts, or every fault."""
+    faults = [sample.fault] if sample.fault else []
+    annotation, header = Annotation(), None
+    try:
+        annotation = sample.annotation()
+    except RcnnError as error:
+        faults.append(str(error))
+    try:
+        header = read_header(sample.image_path, verify=True) if sample.image_path else None
+    except RcnnError as error:
+        faults.append(str(error))
+
+    image_hw = annotation.image_hw or (header.upright_hw if header else None)
+    if (
+        header
+        and image_hw
+        and not any(sizes_agree(image_hw, hw) for hw in (header.upright_hw, header.stored_hw))
+    ):
+        faults.append(
+            f"{sample.annotation_path} is for {image_hw[1]:g}×{image_hw[0]:g} pixels, but "
+            f"{sample.image_path} has {header.upright_hw[1]}×{header.upright_hw[0]}. "
+            "Restore the image that was labelled, or label it again."
+        )
+    try:
+        boxes, names, difficult = to_labels(annotation, str(sample.annotation_path), image_hw, {})
+    except RcnnError as error:
+        faults += str(error).split("\n")
+    if faults or not header or not image_hw:
+        return faults
+
+    corners, (height, width) = [each.corners for each in annotation.objects], image_hw
+    sides = [(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes.tolist()]
+    return Facts(
+        pixels=math.prod(header.upright_hw),
+        as_stored=header.labelled_as_stored(annotation.image_hw),
+        turn_in_doubt=header.turn_in_doubt(annotation.image_hw),
+        clipped=sum(min(x1, y1) < 0 or x2 > width or y2 > height for x1, y1, x2, y2 in corners),
+        geometry=hashlib.sha256(boxes.tobytes() + difficult.tobytes()).hexdigest()[:32],
+        names=names,
+        sizes=[round(math.sqrt(w * h), 1) if min(w, h) >= MIN_SIDE else 0 for w, h in sides],
+        difficult=difficult.tolist(),
+    )

@@ -1,0 +1,122 @@
+"""Pairing each annotation with its image: the same stem, and of those the nearest."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from rcnn.dataset.files import IMAGE_SUFFIXES, File, normal
+from rcnn.errors import RcnnError
+
+IMAGE_FOLDER = re.compile(r"(jpe?g|png)?_?(images?|imgs?)|photos|data", re.IGNORECASE)
+
+
+class Pair(NamedTuple):
+    annotation: File
+    image: File | None
+    fault: str = ""
+
+
+def without_image_suffix(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and suffix.lower() in IMAGE_SUFFIXES else name
+
+
+def shared_length(a: Iterable[str], b: Iterable[str]) -> int:
+    return len(os.path.commonprefix([tuple(a), tuple(b)]))
+
+
+@cache
+def _distance(annotation: tuple[str, ...], image: tuple[str, ...]) -> tuple[int, ...]:
+    """Between folders: beside is nearest, then the closest relative with the same subfolders."""
+    trunk = shared_length(annotation, image)
+    mirrored = shared_length(annotation[trunk:][::-1], image[trunk:][::-1])
+    named_for_images = any(map(IMAGE_FOLDER.fullmatch, image[trunk:]))
+    return annotation != image, -trunk, -mirrored, not named_for_images, len(image)
+
+
+class _Index:
+    def __init__(self, images: list[File]) -> None:
+        self._by_stem: dict[str, list[File]] = defaultdict(list)
+        for image in images:
+            self._by_stem[image.stem].append(image)
+        # Video frames repeat a stem in thousands of folders, too many to compare one by one.
+        self._below: dict[tuple[object, ...], list[File]] = defaultdict(list)
+        for image in images:
+            if len(self._by_stem[image.stem]) > 1:
+                for depth in range(len(image.folders) + 1):
+                    for last in (image.folders[-1:], None):
+                        self._below[image.stem, image.folders[:depth], last].append(image)
+
+    def nearest(self, name: str, folders: tuple[str, ...]) -> list[File]:
+        """More than one means a tie. `name` may be a stem, or end with the image's suffix."""
+        stem = name if name in self._by_stem else without_image_suffix(name)
+        rivals = self._by_stem.get(stem, [])
+        if len(rivals) < 2:
+            return rivals
+        places = (
+            (stem, folders[:depth], last)
+            for depth in range(len(folders), -1, -1)
+            for last in (folders[-1:], None)
+        )
+        rivals = next(self._below[place] for place in places if place in self._below)
+        if stem != name:
+            rivals = [each for each in rivals if normal(each.path).endswith(name)] or rivals
+        best = min(_distance(folders, each.folders) for each in rivals)
+        return [each for each in rivals if _distance(folders, each.folders) == best]
+
+
+def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
+    """XML of other kinds is left out, unless it is named after an image."""
+    index, pairs = _Index(images), []
+    for annotation in annotations:
+        found = index.nearest(annotation.stem, annotation.folders)
+        if images and not found:
+            if (name := _named_image(annotation)) is None:
+                continue
+            found = index.nearest(name, annotation.folders)
+        if len(found) == 1:
+            pairs.append(Pair(annotation, found[0]))
+        elif found:
+            fault = f"could be for {found[0].path} or {found[1].path}. Remove or rename one."
+            pairs.append(Pair(annotation, None, f"{annotation.path} {fault}"))
+        else:
+            fault = f"has no image. Add {annotation.stem}.jpg to the dataset, or remove the file."
+            pairs.append(Pair(annotation, None, f"{annotation.path} {fault}"))
+    return _one_annotation_each(pairs)
+
+
+def _named_image(annotation: File) -> str | None:
+    """Its <filename>, which is too often wrong to be more than a fallback."""
+    from rcnn.dataset.annotation import NotAnAnnotation, read_annotation
+
+    with suppress(RcnnError):  # whoever reads its labels will hear of that
+        try:
+            return normal(re.split(r"[/\\]", read_annotation(annotation.path).filename)[-1])
+        except NotAnAnnotation:
+            return None
+    return ""
+
+
+def _one_annotation_each(pairs: list[Pair]) -> list[Pair]:
+    claims = defaultdict(list)
+    for annotation, image, _ in pairs:
+        if image:
+            rank = annotation.stem != image.stem, _distance(annotation.folders, image.folders)
+            claims[image.path].append((rank, annotation.path))
+
+    def settled(pair: Pair) -> Pair:
+        if not pair.image or len(claims[pair.image.path]) == 1:
+            return pair
+        (best, winner), (second, runner_up), *_ = sorted(claims[pair.image.path])
+        path = pair.annotation.path
+        if path == winner and best < second:
+            return pair
+        other = runner_up if path == winner else winner
+        fault = f"{path} and {other} both describe {pair.image.path}. Remove one, or add its image."
+        return Pair(pair.annotation, None, fault)
+
+    return [settled(pair) for pair in pairs]

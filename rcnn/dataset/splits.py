@@ -1,0 +1,138 @@
+"""A dataset's splits: from lists, else from folders, else drawn by a hash of each name."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+
+from rcnn.dataset.files import File
+from rcnn.dataset.lists import SPELLINGS, Finder, find_lists, read_lines, usual_name
+from rcnn.dataset.sample import Sample
+from rcnn.errors import RcnnError
+
+VAL_SHARE = 0.2
+USUAL = ("train", "val", "trainval", "test")
+
+
+class Splits:
+    def __init__(self, samples: dict[Sample, File], texts: list[File], root: str) -> None:
+        self._samples, self._root = samples, root
+        self._lists, self._finder = find_lists(texts), Finder(samples.items())
+        self._read: dict[str, list[Sample]] = {}
+        self.moved_to_train = 0  # images that per-class lists put on both sides
+
+    @cached_property
+    def _found(self) -> tuple[str, dict[str, list[Sample]]]:
+        sources: dict[str, Callable[[], dict[str, list[Sample]]]] = {
+            "lists": self._from_lists,
+            "per-class lists": self._from_class_lists,
+        }
+        for source, read in sources.items():
+            splits = {name: members for name, members in read().items() if members}
+            if splits.keys() - {"train", "trainval"}:
+                return source, splits
+        if splits := self._from_folders():
+            return "folders", splits
+        return "a seeded split", self._seeded()
+
+    @property
+    def source(self) -> str:
+        return self._found[0]
+
+    @property
+    def is_seeded(self) -> bool:
+        return self.source == "a seeded split"
+
+    def usual(self) -> dict[str, list[Sample]]:
+        """Those of train, val, trainval and test that there are."""
+        return self._found[1]
+
+    def defaults(self) -> tuple[str, str]:
+        """The names of the splits to train and to score on."""
+        if "test" in self.usual():
+            return self.all_but_test(), "test"
+        return "train", "val"
+
+    def all_but_test(self) -> str:
+        if "trainval" in self.usual():
+            return "trainval"
+        return "train+val" if {"train", "val"} <= self.usual().keys() else "train"
+
+    def get(self, name: str) -> list[Sample]:
+        """A split, a list file, or several joined by +. It includes images that have no labels."""
+        is_one = name in self._lists or os.path.isabs(name)
+        members = [m for part in ([name] if is_one else name.split("+")) for m in self._one(part)]
+        return list(dict.fromkeys(members))
+
+    def _one(self, name: str) -> list[Sample]:
+        usual = self.usual()
+        if usual_name(name) in usual:
+            return usual[usual_name(name)]
+        if name == "trainval" and "train" in usual:
+            return usual["train"] + usual.get("val", [])
+        if name == "train" and "trainval" in usual and "val" in usual:
+            held_out = set(usual["val"])
+            return [sample for sample in usual["trainval"] if sample not in held_out]
+        if name in self._lists or os.path.isabs(name):
+            return self._listed(self._lists.get(name, name))
+        names = sorted({*usual, *(n for n in self._lists if "_" not in n and "/" not in n)})
+        raise RcnnError(
+            f"{self._root} has no split {name!r}. Add a list or folder of that name, or choose "
+            f"--train-split and --test-split from: {', '.join(names) or 'none'}."
+        )
+
+    def _listed(self, path: str) -> list[Sample]:
+        def unknown(line: str) -> Sample:
+            fault = f"{path} lists {line!r}, which names no single image. Correct or remove it."
+            return Sample(line, None, None, fault)
+
+        if path not in self._read:
+            members = (self._finder.find(line) or unknown(line) for line in read_lines(path))
+            self._read[path] = list(dict.fromkeys(members))
+        return self._read[path]
+
+    def _from_lists(self) -> dict[str, list[Sample]]:
+        return {name: self._listed(self._lists[name]) for name in USUAL if name in self._lists}
+
+    def _from_class_lists(self) -> dict[str, list[Sample]]:
+        merged: dict[str, dict[Sample, None]] = defaultdict(dict)
+        for name, path in self._lists.items():
+            prefix, _, split = name.rpartition("_")
+            if prefix and "/" not in name and split in USUAL:
+                merged[split] |= dict.fromkeys(self._listed(path))
+        # VoTT splits each class by itself, so an image of two classes can fall on both sides.
+        for sample in merged["val"].keys() & merged["train"].keys():
+            del merged["val"][sample]
+            self.moved_to_train += 1
+        return {split: list(members) for split, members in merged.items()}
+
+    def _from_folders(self) -> dict[str, list[Sample]]:
+        splits = defaultdict(list)
+        for sample, file in self._samples.items():
+            names = [SPELLINGS[name.lower()] for name in file.folders if name.lower() in SPELLINGS]
+            if names:
+                splits[names[-1]].append(sample)
+            elif sample.annotation_path:
+                return {}  # then `train` is only a folder among others, perhaps of locomotives
+        return dict(splits) if splits.keys() & {"train", "trainval"} else {}
+
+    def _seeded(self) -> dict[str, list[Sample]]:
+        """An image's side depends on its name alone, so adding others never moves it."""
+        listed = self._from_lists()
+        pool = listed.get("trainval") or listed.get("train") or list(self._samples)
+        draws = {sample: _draw(sample.id) for sample in pool}
+        labelled = sorted({draw for sample, draw in draws.items() if sample.annotation_path})
+        if len(labelled) < 2:
+            return {"train": pool}
+        limit = min(max(VAL_SHARE, labelled[0]), labelled[-2])  # neither side may be empty
+        return {
+            "train": [sample for sample in pool if draws[sample] > limit],
+            "val": [sample for sample in pool if draws[sample] <= limit],
+        }
+
+
+def _draw(image_id: str) -> float:
+    """Uniform in [0, 1). Roboflow's augmented copies share it, by their name before ".rf."."""
+    name = image_id.rpartition("/")[2].partition(".rf.")[0]
+    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:6]) / 2**48

@@ -1,0 +1,118 @@
+"""The commands that look after datasets and the cache: `check`, `download` and `cache`."""
+
+import json
+import shlex
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rcnn.dataset.sample import Sample
+from rcnn.errors import RcnnError
+from rcnn.parallel import thread_map
+from rcnn_cli import drawings, tables
+from rcnn_cli.config import Config
+from rcnn_cli.options import DEFAULT_CACHE, DEFAULT_OUT, Options, keep_out_of, run_options
+from rcnn_cli.recipe import absolute
+from rcnn_cli.terminal import Terminal, shown
+from stages.cache import Cache
+from stages.check import CheckedData
+from stages.check_report import report
+from stages.housekeeping import Housekeeper
+
+
+@click.command()
+@run_options
+@click.option("--draw", metavar="DIR", help="Save each image with its labels as they are read.")
+@click.pass_obj
+def check(terminal: Terminal, draw: str | None, **given: Any) -> None:
+    """Describe a dataset, and list every problem in it."""
+    options = Options(**given)
+    # Another dataset is checked as it is, not with the splits and settings of the default run.
+    config = options.config(Config() if options.voc and not options.out else None)
+    run = options.run(config, terminal)
+    if draw:
+        keep_out_of(run.datasets, draw=absolute(draw))
+    everything = [sample for dataset in run.datasets for sample in dataset.images]
+    data = run.check([*run.selection.train, *run.selection.test, *everything])
+    found = report(data, run.chosen_settings.data)
+    terminal.show(tables.check_text(found), options.as_json)
+    if options.as_json:
+        click.echo(json.dumps(found))
+    if draw:
+        _draw_labels(data, absolute(draw), terminal, options.workers)
+    data.insist_sound()
+    terminal.say("No problems found.")
+
+
+def _draw_labels(data: CheckedData, folder: Path, terminal: Terminal, workers: int) -> None:
+    from rcnn.drawing import draw_boxes
+    from rcnn.results import escaped
+
+    def work(job: tuple[Sample, Path]) -> None:
+        sample, path = job
+        names = [data.renamed.get(name, name) for name in sample.names]
+        captions = [
+            n + " (difficult)" * bool(d) for n, d in zip(names, sample.difficult, strict=True)
+        ]
+        drawings.save_drawing(draw_boxes(sample.read(), sample.boxes, names, captions), path)
+
+    samples = list(data.survey.sound)
+    drawings.make_folder(folder)
+    paths = drawings.drawing_paths((escaped(sample.id) for sample in samples), folder)
+    with terminal.progress("draw", len(samples)) as advance:
+        for _ in thread_map(work, zip(samples, paths, strict=True), workers):
+            advance()
+    terminal.say(f"The pictures are in {shown(folder)}.")
+
+
+@click.command()
+@click.argument("release", type=click.Choice(["voc2007", "voc2012"]))
+@click.option("--to", default="data", metavar="DIR", show_default=True, help="Where it goes.")
+@click.option("--mirror", metavar="URL", help="A server that has the same files under URL.")
+@click.pass_obj
+def download(terminal: Terminal, release: str, to: str, mirror: str | None) -> None:
+    """Fetch and unpack an official PASCAL VOC dataset."""
+    from rcnn.dataset.download import archives, fetch, unpack
+
+    folder, wanted = absolute(to), archives(release, mirror)
+    for archive in wanted:
+        terminal.say(f"Fetching {archive.url}")
+        unpack(fetch(archive, folder, terminal.progress), folder)
+    voc = shlex.quote(shown(folder / wanted[0].folder))
+    terminal.say(f"Done. To train on it: rcnn all --voc {voc}")
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["prune"]), required=False)
+@click.option("--cache", "folder", metavar="DIR", help="The cache. [default: the run's]")
+@click.option("--out", default=DEFAULT_OUT, metavar="DIR", help="The run whose cache is meant.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+@click.pass_obj
+def cache(
+    terminal: Terminal, action: str | None, folder: str | None, out: str, as_json: bool
+) -> None:
+    """Show the cache's size, or prune what no run uses."""
+    path = absolute(folder or Config.of(absolute(out)).cache or DEFAULT_CACHE)
+
+    def still_uses(run: Path) -> bool:
+        try:
+            theirs = Config.of(run).cache
+        except RcnnError:
+            return True  # a config.toml that needs repair is no reason to lose a run's work
+        return bool(theirs) and Path(str(theirs)).resolve() == path.resolve()
+
+    keeper = Housekeeper(Cache(path), still_uses)
+    removed = keeper.prune() if action else []
+    kinds: dict[str, dict[str, int]] = defaultdict(lambda: {"files": 0, "bytes": 0, "unused": 0})
+    for file in keeper.files():
+        kinds[file.kind]["files"] += 1
+        kinds[file.kind]["bytes"] += file.bytes
+        kinds[file.kind]["unused"] += 0 if file.used else file.bytes
+    sizes = {"cache": str(path), "runs": sorted(map(str, keeper.claims())), "kinds": kinds}
+    if action:
+        sizes["removed"] = {"files": len(removed), "bytes": sum(file.bytes for file in removed)}
+    terminal.show(tables.cache_text(sizes), as_json)
+    if as_json:
+        click.echo(json.dumps(sizes))

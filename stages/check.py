@@ -1,0 +1,128 @@
+"""`check`, the start of every command: the run's images, inspected, with their classes settled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rcnn.dataset import Dataset
+from rcnn.dataset.classes import class_renaming
+from rcnn.dataset.facts import Facts
+from rcnn.dataset.sample import Sample
+from rcnn.errors import RcnnError
+from rcnn.settings import Data
+from stages.files import fingerprint
+from stages.selection import Selection
+from stages.survey import Survey
+
+if TYPE_CHECKING:
+    from rcnn.arrays import Pixels
+    from rcnn.dataset.labels import Labels
+
+
+class CheckedData:
+    def __init__(
+        self, datasets: list[Dataset], selection: Selection, survey: Survey, settings: Data
+    ) -> None:
+        self.datasets, self.selection, self.survey = datasets, selection, survey
+        self.problems = [] if settings.skip_bad else self.faults
+        """Those that stop a run."""
+        self.written_names = {n for found in survey.sound.values() for n in found.facts.names}
+        self.renamed: dict[str, str] = {}
+        try:
+            self.renamed = class_renaming(self.written_names, settings)
+        except RcnnError as error:
+            self.problems.append(str(error))
+
+        self.train, self.test = self._sound(selection.train), self._sound(selection.test)
+        self.copies_left_out = 0
+        if datasets[0].splits.is_seeded and selection.test_split == "val":
+            # We made this split, so it is for us to keep copies of one photo on one side.
+            copies = set(self.seen_in_training()) - set(self.train)
+            self.test = [sample for sample in self.test if sample not in copies]
+            self.copies_left_out = len(copies)
+        self.samples = list(dict.fromkeys(self.train + self.test))
+        for name, members in (
+            (selection.train_split, self.train),
+            (selection.test_split, self.test),
+        ):
+            if not members and not self.problems:
+                self.problems.append(f"The split {name!r} has no usable image. Add labelled ones.")
+
+    @property
+    def faults(self) -> list[str]:
+        return sorted({fault for faults in self.survey.faults.values() for fault in faults})
+
+    @property
+    def skipped(self) -> list[str]:
+        return sorted(sample.id for sample in self.survey.faults)
+
+    def insist_sound(self) -> None:
+        if self.problems:
+            skippable = set(self.faults) & set(self.problems)
+            hint = "\nOr leave the faulty images out with --skip-bad." if skippable else ""
+            raise RcnnError("\n".join(self.problems) + hint)
+
+    def facts(self, sample: Sample) -> Facts:
+        """With the final class names."""
+        facts = self.survey.sound[sample].facts
+        if not self.renamed:
+            return facts
+        return facts._replace(names=[self.renamed.get(name, name) for name in facts.names])
+
+    def classes(self, samples: Iterable[Sample]) -> list[str]:
+        return sorted({name for sample in samples for name in self.facts(sample).names})
+
+    def seen_in_training(self) -> list[Sample]:
+        """The test images that are training images too, under whatever name."""
+        sound = self.survey.sound
+        trained = {sound[sample].image_digest for sample in self.train}
+        return [sample for sample in self.test if sound[sample].image_digest in trained]
+
+    def read(self, sample: Sample) -> Pixels:
+        try:
+            return sample.read()
+        finally:
+            self.survey.insist_unchanged(sample)
+
+    def labels(self, sample: Sample) -> Labels:
+        try:
+            return sample.labels
+        finally:
+            self.survey.insist_unchanged(sample)
+
+    @cached_property
+    def image_digests(self) -> dict[Sample, str]:
+        """Of the pixels as they are read, which the labels may turn."""
+        found = ((sample, self.survey.sound[sample]) for sample in self.samples)
+        return {s: each.image_digest + " as stored" * each.facts.as_stored for s, each in found}
+
+    @cached_property
+    def label_digests(self) -> dict[Sample, str]:
+        """Of the objects as they are read, so that saving a file again changes nothing."""
+        found = ((sample, self.facts(sample)) for sample in self.samples)
+        return {sample: fingerprint(facts.geometry, facts.names) for sample, facts in found}
+
+    def image_files(self, samples: list[Sample]) -> dict[str, str]:
+        """Digests by a name that survives moving the dataset."""
+        return {self._name(s.image_path): self.image_digests[s] for s in samples if s.image_path}
+
+    def label_files(self, samples: list[Sample]) -> dict[str, str]:
+        paths = ((sample, sample.annotation_path) for sample in samples)
+        return {self._name(path): self.label_digests[sample] for sample, path in paths if path}
+
+    def _name(self, path: str) -> str:
+        for number, root in enumerate(self._roots):
+            if path.startswith(root):
+                return f"dataset {number + 1}: " * bool(number) + path.removeprefix(root)
+        return path
+
+    @cached_property
+    def _roots(self) -> list[str]:
+        return [f"{dataset.root}/" for dataset in self.datasets]
+
+    def _sound(self, samples: list[Sample]) -> list[Sample]:
+        sound = [sample for sample in samples if sample in self.survey.sound]
+        return [replace(s, renamed=self.renamed) for s in sound] if self.renamed else sound

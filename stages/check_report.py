@@ -1,0 +1,101 @@
+"""What `check` found, as plain values."""
+
+from collections import defaultdict
+from typing import Any
+
+from rcnn.dataset.facts import median
+from rcnn.dataset.sample import Sample
+from rcnn.settings import Data
+from stages.check import CheckedData
+
+NAMED = 5
+
+
+def report(data: CheckedData, settings: Data) -> dict[str, Any]:
+    selection = data.selection
+    return {
+        "datasets": [
+            {
+                "root": str(dataset.root),
+                "images": len(dataset.images),
+                "annotations_in": _folders([s.annotation_path for s in dataset.images]),
+                "images_in": _folders([s.image_path for s in dataset.images]),
+                "splits_from": dataset.splits.source,
+                "splits": {name: len(each) for name, each in dataset.splits.usual().items()},
+            }
+            for dataset in data.datasets
+        ],
+        "train": {"split": selection.train_split, "images": len(data.train)},
+        "test": {"split": selection.test_split, "images": len(data.test)},
+        "classes": _classes(data),
+        "notes": notes(data, settings),
+        "problems": data.problems,
+    }
+
+
+def notes(data: CheckedData, settings: Data) -> list[str]:
+    """Every repair, counted, and whatever else a user should know before trusting a score."""
+    selection, first = data.selection, data.datasets[0].splits
+    facts = {sample: data.facts(sample) for sample in data.samples}
+    counts = {name: each["train"] + each["test"] for name, each in _classes(data).items()}
+    learnable = {n for s in data.train for n, size in zip(*_objects(data, s), strict=True) if size}
+    unlisted = {s for dataset in data.datasets for s in dataset.unlabelled} - facts.keys()
+    doubtful = [sample.id for sample, each in facts.items() if each.turn_in_doubt]
+
+    totals = {
+        "Boxes clipped to their image": sum(each.clipped for each in facts.values()),
+        "Stray clicks, never trained on": sum(each.sizes.count(0) for each in facts.values()),
+        "Images without XML, left out (data.background=true uses them)": len(unlisted),
+        "Images labelled without their EXIF turn": sum(each.as_stored for each in facts.values()),
+        "Images on both sides of per-class lists, kept for training": first.moved_to_train,
+        "Copies of training images, left out of val": data.copies_left_out,
+    }
+    lists = {
+        "Faulty images, left out": data.skipped if settings.skip_bad else [],
+        "Images whose EXIF turn was assumed (see them with `rcnn check --draw`)": doubtful,
+        "Test images that are also trained on": [sample.id for sample in data.seen_in_training()],
+        "Classes with no training object, so AP 0": [n for n in counts if n not in learnable],
+        "Names used once, perhaps typos (see data.rename)": [n for n in counts if counts[n] == 1],
+        "Names in data.rename that no object has": sorted(
+            settings.rename.keys() - data.written_names
+        ),
+    }
+    lines = [f"{label}: {total:,}." for label, total in totals.items() if total]
+    lines += [f"{label}: {_some(names)}." for label, names in lists.items() if names]
+    if first.is_seeded:
+        lines.insert(0, "There are no splits, so a fifth of the images, chosen by name, is val.")
+    elif selection.test_split == "val" and "test" not in first.usual():
+        lines.insert(0, "There is no test split, so val is scored.")
+    return lines
+
+
+def _objects(data: CheckedData, sample: Sample) -> tuple[list[str], list[float]]:
+    facts = data.facts(sample)
+    return facts.names, facts.sizes
+
+
+def _classes(data: CheckedData) -> dict[str, Any]:
+    """Objects on each side, and their sizes as the side of a square of the same area."""
+    sizes: dict[str, dict[str, list[float]]] = defaultdict(lambda: {"train": [], "test": []})
+    for side, samples in (("train", data.train), ("test", data.test)):
+        for sample in samples:
+            for name, size in zip(*_objects(data, sample), strict=True):
+                sizes[name][side].append(size)
+    return {
+        name: {
+            **{side: len(values) for side, values in sides.items()},
+            "smallest": min(both := sides["train"] + sides["test"]),
+            "median": median(both),
+            "largest": max(both),
+        }
+        for name, sides in sorted(sizes.items())
+    }
+
+
+def _folders(paths: list[str | None]) -> list[str]:
+    return sorted({path.rpartition("/")[0] for path in paths if path})
+
+
+def _some(names: list[str]) -> str:
+    others = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+    return ", ".join(map(repr, names[:NAMED])) + others

@@ -1,0 +1,38 @@
+"""A fit's state, saved now and then beside the slot that it is going to fill."""
+
+import time
+from collections.abc import Callable
+from zipfile import BadZipFile
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.training import Checkpoint
+from stages.cache import Slot
+from stages.files import commit, scratch_file
+
+SECONDS = 50
+
+
+class CheckpointFile(Checkpoint):
+    def __init__(self, slot: Slot) -> None:
+        self._path = slot.shelf.folder / f"{slot.key}.partial"
+        self._saved_at = time.monotonic()
+
+    def restore(self) -> dict[str, Array]:
+        try:
+            with np.load(self._path) as arrays:
+                return dict(arrays)
+        except (FileNotFoundError, EOFError, ValueError, BadZipFile):
+            return {}
+
+    def offer(self, state: Callable[[], dict[str, Array]]) -> None:
+        if time.monotonic() - self._saved_at >= SECONDS:
+            with scratch_file(self._path.parent) as scratch:
+                with open(scratch, "wb") as file:
+                    np.savez(file, allow_pickle=False, **state())
+                commit(scratch, self._path)
+            self._saved_at = time.monotonic()
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,12 @@
+"""How the stages talk to the user."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+
+class Console(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def progress(self, label: str, total: int) -> AbstractContextManager[Callable[[], object]]:
+        """Gives a function to call after each of `total` steps."""

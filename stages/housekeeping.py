@@ -1,0 +1,66 @@
+"""The cache's size, and removing what no run uses."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rcnn.dataset.files import CACHE_MARK
+from rcnn.errors import RcnnError
+from stages.cache import Cache
+from stages.files import read_notes
+from stages.locks import HOLDER, holding_run
+
+# Only files with such names are ever removed: finished, checkpointed and half-written ones.
+OURS = re.compile(
+    r"[a-z-]+/[0-9a-f]{16}/(?:(?P<key>[0-9a-f]{32})(?:-[0-9a-f]{32}-\d+\.\w+|\.partial)"
+    r"|\.[0-9a-f]{32}\.tmp)"
+)
+
+
+class Stored(NamedTuple):
+    path: Path
+    kind: str
+    bytes: int
+    used: bool
+
+
+class Housekeeper:
+    def __init__(self, cache: Cache, still_uses: Callable[[Path], bool]) -> None:
+        """`still_uses` tells whether a run directory exists and has this cache as its own."""
+        if not (cache.folder / CACHE_MARK).exists():
+            raise RcnnError(f"There is no cache in {cache.folder}. Name one with --cache.")
+        self.cache, self._still_uses = cache, still_uses
+
+    def claims(self) -> dict[Path, dict[str, list[str] | None]]:
+        """For each live run, the keys that it uses on each shelf; None for the whole shelf."""
+        records = map(read_notes, sorted(self.cache.folder.glob("runs/*.json")))
+        claims = {Path(record["run"]): record["shelves"] for record in records if record}
+        return {run: shelves for run, shelves in claims.items() if self._still_uses(run)}
+
+    def files(self) -> Iterator[Stored]:
+        used: set[tuple[str, str | None]] = set()
+        for shelves in self.claims().values():
+            for shelf, keys in shelves.items():
+                used.update([(shelf, None)] if keys is None else ((shelf, key) for key in keys))
+        for path in sorted(self.cache.folder.glob("*/*/*")):
+            name = path.relative_to(self.cache.folder).as_posix()
+            if found := OURS.fullmatch(name):
+                shelf, key = name.rpartition("/")[0], found["key"]
+                is_used = bool(key) and ((shelf, key) in used or (shelf, None) in used)
+                with suppress(FileNotFoundError):  # a run may be renaming it
+                    yield Stored(path, name.partition("/")[0], path.stat().st_size, is_used)
+
+    def prune(self) -> list[Stored]:
+        with self.cache.exclusively(), ExitStack() as runs:
+            for record in map(read_notes, self.cache.folder.glob("runs/*.json")):
+                if record and Path(record["run"], HOLDER).exists():
+                    runs.enter_context(holding_run(Path(record["run"])))
+            unused = [file for file in self.files() if not file.used]
+            for file in unused:
+                file.path.unlink()
+            for folder in {file.path.parent for file in unused}:
+                with suppress(OSError):  # unless it is empty
+                    folder.rmdir()
+        return unused
