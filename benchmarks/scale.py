@@ -42,9 +42,7 @@ def listing(count, work):
     places = "--voc", voc, "--out", work / "run", "--cache", work / "cache"
     for label, command in (("first", "check"), ("second", "check"), ("then", "status")):
         done = rcnn(command, *places)
-        print(
-            f"{label} {command}: {done['seconds']:.1f} s, {done['peak_gb']:.2f} GB"
-        )
+        print(f"{label} {command}: {done['seconds']:.1f} s, {done['peak_gb']:.2f} GB")
 
 
 if __name__ == "__main__":

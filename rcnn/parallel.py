@@ -22,7 +22,7 @@ def one_core_each() -> AbstractContextManager[object]:
 
     Our own threads fill the cores, and sums are then added in one order however many there are.
     """
-    import numpy  # noqa: F401  (only a loaded library can be limited)
+    import scipy.linalg  # noqa: F401  (loads its BLAS and numpy's; only then can they be limited)
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, "blas")

@@ -16,9 +16,6 @@ from rcnn.parallel import thread_map
 from rcnn.settings import Bbox
 from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 
-# The most numbers (pairs × features) in one fit. Past it, pairs are taken at even steps.
-MAX_VALUES = 2**30
-
 
 def train_regressors(
     images: Sequence[Opener],
@@ -34,7 +31,9 @@ def train_regressors(
     """
     scaled = scale_to_norm(images, layers, settings.norm, job.workers)
     pieces = []
-    for piece in thread_map(partial(_pairs, scaled=scaled, settings=settings), images, job.workers):
+    budget = (settings.max_pairs or np.inf) / len(images)
+    collect = partial(_pairs, scaled=scaled, min_overlap=settings.overlap, budget=budget)
+    for piece in thread_map(collect, images, job.workers):
         pieces.append(piece)
         job.progress()
     rows, deltas, owners = map(np.concatenate, zip(*pieces, strict=True))
@@ -56,22 +55,21 @@ def train_regressors(
     return regressors, np.bincount(owners, minlength=classes).tolist()
 
 
-def _pairs(opener: Opener, scaled: Scaled, settings: Bbox) -> tuple[Array, Array, Array]:
+def _pairs(opener: Opener, scaled: Scaled, min_overlap: float, budget: float) -> tuple[Array, ...]:
     with opener() as image:
-        overlaps, nearest = match(image.boxes, image.gt_boxes)
-        index = np.flatnonzero(overlaps > settings.overlap)
-        deltas = encode(image.boxes[index], image.gt_boxes[nearest[index]])
-        return scaled.rows(image, index), deltas, image.gt_classes[nearest[index]]
+        index = np.flatnonzero(image.near_objects(min_overlap, budget).any(0))
+        _, nearest = match(image.boxes[index], image.gt_boxes)
+        deltas = encode(image.boxes[index], image.gt_boxes[nearest])
+        return scaled.rows(image, index), deltas, image.gt_classes[nearest]
 
 
 def _ridge(rows: Array, deltas: Array, penalty: float, start: Array) -> Array:
     """(D + 1, 4) weights, the last row for a constant 1: `start`, plus a fit to its errors."""
     if not len(rows):
         return start
-    step = 1 + rows.size // MAX_VALUES
-    inputs = convert(np.pad(rows[::step], ((0, 0), (0, 1)), constant_values=1), np.float32)
-    errors = deltas[::step] - inputs @ start
+    inputs = convert(np.pad(rows, ((0, 0), (0, 1)), constant_values=1), np.float32)
+    errors = deltas - inputs @ start
     mean = errors.mean(0)
-    weights = ridge_regression(inputs, errors - mean, penalty / step, solver="cholesky").T
+    weights = ridge_regression(inputs, errors - mean, penalty, solver="cholesky").T
     weights[-1] += mean
     return start + weights

@@ -180,6 +180,9 @@ class Svm(Section):
     positive_overlap: Overlap = setting(
         0.5, "Proposals that overlap an object by more are positives too; 1 for objects alone."
     )
+    max_positives: Count = setting(
+        20_000, "About the most positives in all, though an object keeps two; 0 for no limit."
+    )
     negative_overlap: Overlap = setting(0.3, "Negatives overlap their class's objects by less.")
     distinct_negatives: Overlap = setting(
         1.0, "A negative that overlaps a harder one by more is not mined; 1 mines them all."
@@ -208,6 +211,7 @@ class Bbox(Section):
         1000.0, "The penalty on a regressor for all classes, fitted first; 0 for none."
     )
     overlap: Overlap = setting(0.5, "Boxes that overlap an object by more are training pairs.")
+    max_pairs: Count = setting(20_000, "About the most pairs in all, likewise; 0 for no limit.")
     norm: Positive = setting(20.0, "Features are scaled to this mean length.")
 
 

@@ -26,6 +26,21 @@ class TrainingImage(NamedTuple):
         np.maximum.at(best, self.gt_classes, iou(self.gt_boxes, self.boxes))
         return best.T
 
+    def near_objects(self, min_overlap: float, budget: float) -> Array:
+        """(G, N): each object's own box, and those that overlap it by more than `min_overlap`.
+
+        The objects share `budget` boxes between them, taken evenly from the tight to the loose.
+        """
+        overlaps = iou(self.gt_boxes, self.boxes)
+        np.fill_diagonal(overlaps, 2)
+        near = np.zeros(overlaps.shape, bool)
+        for row, chosen in zip(overlaps, near, strict=True):
+            index = np.flatnonzero(row > min_overlap)
+            index = index[np.argsort(-row[index], kind="stable")]
+            count = int(min(len(index), max(budget / len(overlaps), 2)))
+            chosen[index[np.arange(count) * len(index) // count]] = True
+        return near
+
 
 Opener = Callable[[], AbstractContextManager[TrainingImage]]
 

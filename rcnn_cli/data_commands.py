@@ -20,6 +20,7 @@ from stages.cache import Cache
 from stages.check import CheckedData
 from stages.check_report import report
 from stages.housekeeping import Housekeeper
+from stages.selection import Selection
 
 
 @click.command()
@@ -35,7 +36,11 @@ def check(terminal: Terminal, draw: str | None, **given: Any) -> None:
     if draw:
         keep_out_of(run.datasets, draw=absolute(draw))
     everything = [sample for dataset in run.datasets for sample in dataset.images]
-    data = run.check([*run.selection.train, *run.selection.test, *everything])
+    try:
+        selection, problems = run.selection, []
+    except RcnnError as error:  # the rest of the report is still worth having
+        selection, problems = Selection("all", "none", everything, []), [str(error)]
+    data = run.check(selection, everything, problems)
     found = report(data, run.chosen_settings.data)
     terminal.show(tables.check_text(found), options.as_json)
     if options.as_json:

@@ -34,9 +34,9 @@ def drawing_paths(stems: Iterable[str], folder: Path) -> list[Path]:
 
 
 def make_folder(folder: Path) -> None:
-    """A folder that we make is marked, so that it is never taken for part of a dataset."""
-    if not folder.is_dir():
-        folder.mkdir(parents=True)
+    """A folder that holds nothing else is marked, so that it is never taken for a dataset's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
         (folder / DRAWINGS_MARK).touch()
 
 

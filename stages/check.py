@@ -24,10 +24,15 @@ if TYPE_CHECKING:
 
 class CheckedData:
     def __init__(
-        self, datasets: list[Dataset], selection: Selection, survey: Survey, settings: Data
+        self,
+        datasets: list[Dataset],
+        selection: Selection,
+        survey: Survey,
+        settings: Data,
+        problems: Iterable[str],
     ) -> None:
         self.datasets, self.selection, self.survey = datasets, selection, survey
-        self.problems = [] if settings.skip_bad else self.faults
+        self.problems = [*problems, *([] if settings.skip_bad else self.faults)]
         """Those that stop a run."""
         self.written_names = {n for found in survey.sound.values() for n in found.facts.names}
         self.renamed: dict[str, str] = {}

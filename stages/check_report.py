@@ -40,12 +40,18 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     counts = {name: each["train"] + each["test"] for name, each in _classes(data).items()}
     learnable = {n for s in data.train for n, size in zip(*_objects(data, s), strict=True) if size}
     unlisted = {s for dataset in data.datasets for s in dataset.unlabelled} - facts.keys()
+    in_no_split = {sample for dataset in data.datasets for sample in dataset.images}.difference(
+        selection.train,
+        selection.test,
+        *(m for d in data.datasets for m in d.splits.usual().values()),
+    )
     doubtful = [sample.id for sample, each in facts.items() if each.turn_in_doubt]
 
     totals = {
         "Boxes clipped to their image": sum(each.clipped for each in facts.values()),
         "Stray clicks, never trained on": sum(each.sizes.count(0) for each in facts.values()),
         "Images without XML, left out (data.background=true uses them)": len(unlisted),
+        "Annotated images in no split, left out": len(in_no_split),
         "Images labelled without their EXIF turn": sum(each.as_stored for each in facts.values()),
         "Images on both sides of per-class lists, kept for training": first.moved_to_train,
         "Copies of training images, left out of val": data.copies_left_out,
@@ -66,6 +72,8 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
         lines.insert(0, "There are no splits, so a fifth of the images, chosen by name, is val.")
     elif selection.test_split == "val" and "test" not in first.usual():
         lines.insert(0, "There is no test split, so val is scored.")
+    if data.test and not any(sample.annotation_path for sample in data.test):
+        lines.append("The test split has no labels. For a score, choose another --test-split.")
     return lines
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ class Extract(PerImageStage):
     def __init__(self, run: Run, propose: Propose) -> None:
         super().__init__(run, propose)
         self.propose, self.backbone = propose, CachedBackbone(run)
-        self._training_digest: str | None = None
+        self._training_digests: list[object] = []  # of the images up to the first one missing
 
     def shape(self) -> dict[str, Any]:
         """The settings, besides the backbone, that decide what is stored."""
@@ -79,15 +80,18 @@ class Extract(PerImageStage):
 
     def training_digest(self) -> str | None:
         """Of all that training reads, or None while some of it has yet to be made."""
-        if not self._training_digest:
-            digests = []
-            for sample in self.run.data.train:
-                made = [*self.proposals_digests(sample), self.slots(sample)[-1].digest]
-                if None in made:
-                    return None
-                digests += [*made, self.run.data.label_digests[sample]]
-            self._training_digest = fingerprint(digests)
-        return self._training_digest
+        data, digests = self.run.data, self._training_digests
+        while len(digests) < len(data.train):
+            sample = data.train[len(digests)]
+            made = [*self.proposals_digests(sample), self.slots(sample)[-1].digest]
+            if None in made:
+                return None
+            digests.append((made, data.label_digests[sample]))
+        return self._whole_training_digest
+
+    @cached_property
+    def _whole_training_digest(self) -> str:
+        return fingerprint(self._training_digests)
 
     @contextmanager
     def open_training(self, sample: Sample, classes: dict[str, int]) -> Iterator[TrainingImage]:

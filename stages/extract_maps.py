@@ -43,14 +43,15 @@ class ExtractMaps(Extract):
     def proposals_digests(self, sample: Sample) -> list[str | None]:
         return [*super().proposals_digests(sample), self.propose.slot(sample).digest]
 
-    def cost_per_image(self, sample: Sample) -> Cost:
+    def cost_of(self, samples: list[Sample]) -> Cost:
         from stages.feature_files import stored_bytes
 
-        image = self.run.data.read(sample)
+        image = self.run.data.read(samples[-1])
         seconds, maps = timed(lambda: self._mapper(image))
         side_by_side = self.run.hardware.workers if self.backbone.network.on_cpu else 1
         arrays = [each for scales in maps.layers.values() for each in scales]
-        return Cost(seconds * min(len(maps.input_hws) / side_by_side, 1), stored_bytes(arrays))
+        seconds *= min(len(maps.input_hws) / side_by_side, 1)
+        return Cost(seconds, stored_bytes(arrays)).times(len(samples))
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_maps

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
-from stages.stage import Cost, timed
+from stages.stage import FEW, Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes
@@ -37,20 +37,23 @@ class ExtractWarps(Extract):
             slots.append(objects.slot(*inputs, self.run.data.label_digests[sample]))
         return slots
 
-    def cost_per_image(self, sample: Sample) -> Cost:
+    def cost_of(self, samples: list[Sample]) -> Cost:
         import numpy as np
 
         from stages.feature_files import stored_bytes
 
-        image, proposals = self.run.data.read(sample), self.propose.boxes_for(sample)
-        proposals = proposals[: self.run.settings.propose.top or None]
-        if self.slots(sample)[0].digest or not len(proposals):  # only a few objects are left
+        wanted = [sample for sample in samples if not self.slots(sample)[0].digest]
+        top = self.run.settings.propose.top or None
+        trials = {s: self.propose.boxes_for(s)[:top] for s in wanted[:: len(wanted) // FEW + 1]}
+        if not (regions := sum(map(len, trials.values()))):  # only the few objects are left
             return Cost()
+        busiest = max(trials, key=lambda sample: len(trials[sample]))
         batches = self.run.hardware.workers if self.backbone.network.on_cpu else 1
-        boxes = np.resize(proposals, (self._describe.batch * batches, 4))
+        boxes = np.resize(trials[busiest], (self._describe.batch * batches, 4))
+        image = self.run.data.read(busiest)
         seconds, features = timed(lambda: self._describe(image, boxes))
-        share = len(proposals) / len(boxes)
-        return Cost(seconds * share, stored_bytes(features.values()) * share)
+        trial = Cost(seconds, stored_bytes(features.values()))
+        return trial.times(regions / len(trials) * len(wanted) / len(boxes))
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_features

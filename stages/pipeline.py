@@ -133,7 +133,8 @@ class Pipeline:
     def _record_seeded_split(self) -> None:
         data = self.run.data
         if not data.datasets[0].splits.is_seeded:
-            self.directory.retire("splits")
+            if self.directory.has_published("splits"):
+                self.directory.retire("splits")
             return
         lists = {"train": [s.id for s in data.train], "val": [s.id for s in data.test]}
 

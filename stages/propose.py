@@ -54,9 +54,9 @@ class Propose(PerImageStage):
                     f"such as {missing[0]!r}. Name a folder with the .mat files of both splits."
                 )
 
-    def cost_per_image(self, sample: Sample) -> Cost:
-        seconds, boxes = timed(lambda: self.boxes_for(sample))
-        return Cost(seconds / self.threads(), boxes.nbytes)
+    def cost_of(self, samples: list[Sample]) -> Cost:
+        seconds, boxes = timed(lambda: self.boxes_for(samples[-1]))
+        return Cost(seconds / self.threads(), boxes.nbytes).times(len(samples))
 
     def boxes_for(self, sample: Sample) -> Boxes:
         from rcnn.boxes import clip, sides

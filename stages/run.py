@@ -1,5 +1,6 @@
 """Everything that the stages of one command share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,12 +37,15 @@ class Run:
 
     @cached_property
     def data(self) -> CheckedData:
-        return self.check([*self.selection.train, *self.selection.test])
+        return self.check(self.selection)
 
-    def check(self, samples: list[Sample]) -> CheckedData:
+    def check(
+        self, selection: Selection, others: Iterable[Sample] = (), problems: Iterable[str] = ()
+    ) -> CheckedData:
+        """Inspect the selected images and `others`, knowing of `problems` already."""
         survey = Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
-        survey.take(list(dict.fromkeys(samples)))
-        return CheckedData(self.datasets, self.selection, survey, self.chosen_settings.data)
+        survey.take(list(dict.fromkeys([*selection.train, *selection.test, *others])))
+        return CheckedData(self.datasets, selection, survey, self.chosen_settings.data, problems)
 
     @cached_property
     def settings(self) -> Settings:

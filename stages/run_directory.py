@@ -28,6 +28,9 @@ class RunDirectory:
             self.sources[stage] = sources
             self._save()
 
+    def has_published(self, name: str) -> bool:
+        return name in self._outputs
+
     def describes(self, output: Output) -> bool:
         """Whether the output is there, untouched, and about the present settings and files."""
         record = self._outputs.get(output.name, {})

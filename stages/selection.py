@@ -21,10 +21,12 @@ def select(
     """The first dataset is scored, and the others add all but their test split to training."""
     first, *others = (dataset.splits for dataset in datasets)
     defaults = first.defaults()
+    # VOC 2007 comes as two archives, and the scored one has nothing to train on.
+    own = train_split or first.has_training or not others
     train_split, test_split = train_split or defaults[0], test_split or defaults[1]
-    train = first.get(train_split) + [
-        s for other in others for s in other.get(other.all_but_test())
-    ]
+    train = first.get(train_split) if own else []
+    train += [sample for other in others for sample in other.get(other.all_but_test())]
+    train_split = train_split if own else others[0].all_but_test()
     test = first.get(test_split)
 
     def usable(samples: list[Sample]) -> list[Sample]:

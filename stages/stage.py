@@ -21,6 +21,9 @@ class Cost(NamedTuple):
     seconds: float = 0
     bytes: float = 0
 
+    def times(self, factor: float) -> "Cost":
+        return Cost(self.seconds * factor, self.bytes * factor)
+
 
 class Output(NamedTuple):
     """A file or folder that a stage puts in the run directory."""
@@ -100,14 +103,11 @@ class PerImageStage(Stage):
     def threads(self) -> int:
         return self.run.hardware.workers
 
-    def cost_per_image(self, sample: Sample) -> Cost:
+    def cost_of(self, samples: list[Sample]) -> Cost:
         return Cost()
 
     def cost_left(self) -> Cost:
-        missing = self._missing()
-        if len(missing) <= FEW:
-            return Cost()
-        return Cost(*(len(missing) * each for each in self.cost_per_image(missing[-1])))
+        return self.cost_of(missing) if len(missing := self._missing()) > FEW else Cost()
 
     def tally(self) -> tuple[int, int]:
         return len(self._missing()), len(self.samples())

@@ -103,6 +103,21 @@ def test_a_second_dataset_adds_training_images(project):
     assert computed(project.run("all")) == {}
 
 
+def test_a_test_archive_and_a_trainval_archive(project):
+    shutil.copytree(project.voc, other := project.root / "test archive")
+    (other / "ImageSets/Main/train.txt").unlink()
+    (other / "ImageSets/Main/val.txt").rename(other / "ImageSets/Main/test.txt")
+    (project.voc / "ImageSets/Main/val.txt").unlink()
+    summary = project.run("all", "--voc", other, "--voc", project.voc)
+    assert summary["split"] == "test" and summary["stages"]["extract"]["reused"] == 18
+
+
+def test_a_missing_split_is_one_problem_among_the_others(tmp_path):
+    files = {"train/a.xml": annotation(), "train/a.jpg": picture, "train/b.xml": annotation()}
+    message = refusal("check", "--voc", export(tmp_path, files))
+    assert "no split 'val'" in message and "b.xml has no image" in message
+
+
 def test_withheld_test_labels_give_a_submission(project):
     for number in range(12, 18):
         project.annotation(number).unlink()

@@ -104,11 +104,26 @@ DIALECTS = {
         {
             **labelled("Annotations/DET/train/n01", "Data/DET/train/n01", "n01_1", suffix=".JPEG"),
             **labelled("Annotations/DET/val", "Data/DET/val", "val_1", suffix=".JPEG"),
-            "ImageSets/DET/train.txt": "n01/n01_1 1\n",
+            "ImageSets/DET/train_1.txt": "n01/n01_1 1\n",
             "ImageSets/DET/val.txt": "val_1 1\n",
         },
         ["n01/n01_1"],
         ["val_1"],
+    ),
+    "named-folders-and-strays": (
+        {
+            **labelled("train2017", "train2017", "a"),
+            **labelled("my_val", "my_val", "b"),
+            **labelled(".", ".", "example"),
+            "test.txt": "remember to try this",
+        },
+        ["train2017/a"],
+        ["my_val/b"],
+    ),
+    "a-project-called-training": (
+        labelled("training data", "training data", *"ab"),
+        None,
+        ["a", "b"],
     ),
     "mirrored-split-folders": (
         labelled("labels/train", "images/train", "a") | labelled("labels/val", "images/val", "a"),
@@ -262,6 +277,18 @@ def test_an_image_serves_one_annotation(tmp_path):
     files = labelled("Annotations", "JPEGImages", "1/a") | {"Annotations/2/a.xml": XML}
     first, second = open_dataset(export(tmp_path, files)).images
     assert first.image_path and "both describe" in second.fault
+
+
+@pytest.mark.parametrize("here, there", [("train", "test"), ("clip 1", "clip 2")])
+def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path, here, there):
+    files = labelled(here, here, "a") | {f"{here}/b.xml": XML, f"{there}/b.jpg": picture}
+    files |= labelled(there, there, "c") if "clip" in there else {}
+    assert "has no image" in open_dataset(export(tmp_path, files)).images[1].fault
+
+
+def test_ids_can_always_be_written_on_a_line(tmp_path):
+    files = {f"{stem}.xml": XML for stem in ("a ", "b\nc", "d\udce9")}
+    assert [s.id for s in open_dataset(export(tmp_path, files)).images] == ["a%20", "b%0Ac", "d%E9"]
 
 
 def test_a_folder_of_several_datasets_is_ambiguous(tmp_path):

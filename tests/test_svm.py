@@ -90,6 +90,14 @@ def test_who_is_positive_and_who_is_negative(positive_overlap, positives):
     assert (second["positives"], second["negatives"]) == (1, 4)
 
 
+def test_positives_stay_within_their_budget_from_tight_to_loose():
+    proposals = [[0, 0, 10, 10 + extra] for extra in range(1, 10)]
+    image = opener(OBJECT, [0], [*proposals, FAR], np.eye(11))
+    svms, _, (report,) = train_svms([image], 1, "fc7", Svm(max_positives=5))
+    assert report["positives"] == 5
+    assert np.flatnonzero(svms.weights[:10]).tolist() == [0, 2, 4, 6, 8]
+
+
 def test_overlapping_negatives_can_be_thinned():
     image = opener(OBJECT, [0], [FAR, [50, 50, 60, 59], [70, 70, 80, 80]], np.eye(4, 8))
     (report,) = train_svms([image], 1, "fc7", Svm(distinct_negatives=0.7)).reports

@@ -5,15 +5,17 @@ import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
-from rcnn.dataset.files import File, find_files
-from rcnn.dataset.lists import SPELLINGS
+from rcnn.dataset.files import SPLIT_NAMES, File, find_files
 from rcnn.dataset.pairing import IMAGE_FOLDER, pair_up, shared_length
 from rcnn.dataset.sample import Sample
 from rcnn.dataset.splits import Splits
 from rcnn.errors import RcnnError
 
-LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?", re.IGNORECASE)
+LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?|det", re.IGNORECASE)
+# What a line of a result file cannot hold: outer spaces, controls, and bytes that are not UTF-8.
+UNWRITABLE = re.compile(r"^\s|\s$|[\x00-\x1f\udc80-\udcff]")
 
 
 class Dataset:
@@ -70,16 +72,17 @@ class Dataset:
             marks = [i + 1 for i, name in enumerate(folders) if container.fullmatch(name)]
             below = folders[max([len(self._trunk), *marks]) :]
             return "".join(
-                f"{name}/" for name in below[bool(below and below[0].lower() in SPELLINGS) :]
+                f"{name}/" for name in below[bool(below and below[0].lower() in SPLIT_NAMES) :]
             )
 
         prefixes = {folders: prefix(folders) for folders in {file.folders for file in files}}
         short = [prefixes[file.folders] + file.stem for file in files]
         uses = Counter([*short, *taken])
-        return [
+        ids = (
             name if uses[name] == 1 else "/".join([*file.folders[len(self._trunk) :], file.stem])
             for name, file in zip(short, files, strict=True)
-        ]
+        )
+        return [UNWRITABLE.sub(lambda found: quote(os.fsencode(found[0])), each) for each in ids]
 
 
 def _refuse_several(root: Path, texts: list[File]) -> None:

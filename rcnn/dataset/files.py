@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from functools import cache
 from typing import NamedTuple
 
 from rcnn.errors import RcnnError
@@ -13,6 +14,18 @@ PAINTED = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?|masks",
 
 # Files by which we know our own folders.
 CACHE_MARK, RUN_MARK, DRAWINGS_MARK = ".rcnn-cache", "rcnn.log", ".rcnn-drawings"
+
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "trainval": "trainval",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
 
 
 class File(NamedTuple):
@@ -31,6 +44,14 @@ class Files(NamedTuple):
 
 def normal(text: str) -> str:
     return unicodedata.normalize("NFC", text)
+
+
+@cache
+def split_of(folders: tuple[str, ...]) -> str | None:
+    """The split that a folder is named for: "valid", or failing that "ILSVRC2013_DET_val"."""
+    exact = [SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES]
+    words = [word for name in folders for word in re.findall("[a-z]+", name.lower())]
+    return next(reversed(exact or [SPLIT_NAMES[w] for w in words if w in SPLIT_NAMES]), None)
 
 
 def find_files(root: str) -> Files:

@@ -5,26 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rcnn.dataset.files import File, normal
+from rcnn.dataset.files import SPLIT_NAMES, File, normal
 from rcnn.dataset.pairing import without_image_suffix
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 
-SPELLINGS = {
-    "train": "train",
-    "training": "train",
-    "trainval": "trainval",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 FLAG_COLUMN = re.compile(r"\s+[-+]?\d+$")
 
 
 def usual_name(name: str) -> str:
-    return SPELLINGS.get(name.lower(), name)
+    return SPLIT_NAMES.get(name.lower(), name)
 
 
 def find_lists(texts: list[File]) -> dict[str, str]:
@@ -36,7 +26,7 @@ def find_lists(texts: list[File]) -> dict[str, str]:
             below[text.folders[names.index("imagesets") + 1 :]].append(text)
     main = next((key for key in below if "/".join(key).lower() in ("main", "det")), ())
     if not below:  # then lists lie loose, and only their names tell them from other text
-        loose = [text for text in texts if text.stem.lower() in SPELLINGS]
+        loose = [text for text in texts if text.stem.lower() in SPLIT_NAMES]
         below[main] = sorted(loose, key=lambda text: -len(text.folders))
     lists = {"/".join([*key, text.stem]): text.path for key in below for text in below[key]}
     return lists | {usual_name(text.stem): text.path for text in below[main]}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from rcnn.dataset.files import IMAGE_SUFFIXES, File, normal
+from rcnn.dataset.files import IMAGE_SUFFIXES, File, normal, split_of
 from rcnn.errors import RcnnError
 
 IMAGE_FOLDER = re.compile(r"(jpe?g|png)?_?(images?|imgs?)|photos|data", re.IGNORECASE)
@@ -84,9 +84,39 @@ def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
             fault = f"could be for {found[0].path} or {found[1].path}. Remove or rename one."
             pairs.append(Pair(annotation, None, f"{annotation.path} {fault}"))
         else:
-            fault = f"has no image. Add {annotation.stem}.jpg to the dataset, or remove the file."
-            pairs.append(Pair(annotation, None, f"{annotation.path} {fault}"))
-    return _one_annotation_each(pairs)
+            pairs.append(_without_image(annotation))
+    return _one_annotation_each(_without_namesakes(pairs))
+
+
+def _without_image(annotation: File) -> Pair:
+    fault = f"has no image. Add {annotation.stem}.jpg to the dataset, or remove the file."
+    return Pair(annotation, None, f"{annotation.path} {fault}")
+
+
+def _without_namesakes(pairs: list[Pair]) -> list[Pair]:
+    """When an image is missing, another split or video clip may have one of the same name.
+
+    That shows as a pair that is further apart than others of its annotation's folder, with an image
+    in another split, or in a folder that is nearer to other annotations.
+    """
+    routes = {(a.folders, image.folders) for a, image, _ in pairs if image}
+    routes_by_length = sorted(routes, key=lambda route: _distance(*route), reverse=True)
+    nearest_from = {start: _distance(start, end) for start, end in routes_by_length}
+    nearest_to = {end: _distance(start, end) for start, end in routes_by_length}
+
+    def is_astray(start: tuple[str, ...], end: tuple[str, ...]) -> bool:
+        # Only the kinship of the folders counts here, not the tie-breakers.
+        length = _distance(start, end)[:3]
+        across_splits = len({split_of(start), split_of(end)} - {None}) > 1
+        return length > nearest_from[start][:3] and (across_splits or length > nearest_to[end][:3])
+
+    astray = {route for route in routes if is_astray(*route)}
+    return [
+        _without_image(a)
+        if image and (a.folders, image.folders) in astray
+        else Pair(a, image, fault)
+        for a, image, fault in pairs
+    ]
 
 
 def _named_image(annotation: File) -> str | None:

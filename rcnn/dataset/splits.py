@@ -3,15 +3,15 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cached_property
 
-from rcnn.dataset.files import File
-from rcnn.dataset.lists import SPELLINGS, Finder, find_lists, read_lines, usual_name
+from rcnn.dataset.files import SPLIT_NAMES, File, split_of
+from rcnn.dataset.lists import Finder, find_lists, read_lines, usual_name
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 
 VAL_SHARE = 0.2
+TRAINING = {"train", "trainval"}
 USUAL = ("train", "val", "trainval", "test")
 
 
@@ -24,17 +24,22 @@ class Splits:
 
     @cached_property
     def _found(self) -> tuple[str, dict[str, list[Sample]]]:
-        sources: dict[str, Callable[[], dict[str, list[Sample]]]] = {
+        readers = {
             "lists": self._from_lists,
             "per-class lists": self._from_class_lists,
+            "folders": self._from_folders,
         }
-        for source, read in sources.items():
-            splits = {name: members for name, members in read().items() if members}
-            if splits.keys() - {"train", "trainval"}:
-                return source, splits
-        if splits := self._from_folders():
-            return "folders", splits
-        return "a seeded split", self._seeded()
+        sources: list[str] = []
+        splits: dict[str, list[Sample]] = {}
+        for source, read in readers.items():  # each adds only what the earlier ones lack
+            if new := {name: each for name, each in read().items() if each and name not in splits}:
+                sources.append(source)
+                splits |= new
+            if splits.keys() & TRAINING and splits.keys() - TRAINING:
+                break
+        if splits.keys() - TRAINING or self._from_folders():
+            return " and ".join(sources), splits
+        return "a seeded split", self._seeded(splits.get("trainval") or splits.get("train"))
 
     @property
     def source(self) -> str:
@@ -53,6 +58,10 @@ class Splits:
         if "test" in self.usual():
             return self.all_but_test(), "test"
         return "train", "val"
+
+    @property
+    def has_training(self) -> bool:
+        return bool(self.usual().keys() & TRAINING)
 
     def all_but_test(self) -> str:
         if "trainval" in self.usual():
@@ -93,7 +102,12 @@ class Splits:
         return self._read[path]
 
     def _from_lists(self) -> dict[str, list[Sample]]:
-        return {name: self._listed(self._lists[name]) for name in USUAL if name in self._lists}
+        def is_a_list(path: str) -> bool:
+            """A loose test.txt may be anybody's note."""
+            return "imagesets" in path.lower() or any(not s.fault for s in self._listed(path))
+
+        paths = {name: self._lists[name] for name in USUAL if name in self._lists}
+        return {name: self._listed(path) for name, path in paths.items() if is_a_list(path)}
 
     def _from_class_lists(self) -> dict[str, list[Sample]]:
         merged: dict[str, dict[Sample, None]] = defaultdict(dict)
@@ -108,19 +122,21 @@ class Splits:
         return {split: list(members) for split, members in merged.items()}
 
     def _from_folders(self) -> dict[str, list[Sample]]:
-        splits = defaultdict(list)
+        splits: dict[str | None, list[Sample]] = defaultdict(list)
         for sample, file in self._samples.items():
-            names = [SPELLINGS[name.lower()] for name in file.folders if name.lower() in SPELLINGS]
-            if names:
-                splits[names[-1]].append(sample)
-            elif sample.annotation_path:
-                return {}  # then `train` is only a folder among others, perhaps of locomotives
-        return dict(splits) if splits.keys() & {"train", "trainval"} else {}
+            splits[split_of(file.folders)].append(sample)
+        labelled = {name for name in splits if any(s.annotation_path for s in splits[name])}
+        found = {name: members for name, members in splits.items() if name}
+        if len(labelled - {None}) > 1:
+            return found
+        # By itself, a folder might hold locomotives, or be a project called "my training data".
+        folders = {name.lower() for file in self._samples.values() for name in file.folders}
+        is_plain = any(SPLIT_NAMES.get(name) in TRAINING for name in folders)
+        return found if is_plain and labelled <= TRAINING else {}
 
-    def _seeded(self) -> dict[str, list[Sample]]:
+    def _seeded(self, listed: list[Sample] | None) -> dict[str, list[Sample]]:
         """An image's side depends on its name alone, so adding others never moves it."""
-        listed = self._from_lists()
-        pool = listed.get("trainval") or listed.get("train") or list(self._samples)
+        pool = listed or list(self._samples)
         draws = {sample: _draw(sample.id) for sample in pool}
         labelled = sorted({draw for sample, draw in draws.items() if sample.annotation_path})
         if len(labelled) < 2:

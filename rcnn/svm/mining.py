@@ -95,10 +95,13 @@ def _seeded_with_positives(
     settings: Svm,
     job: Job,
 ) -> Iterator[WorkingSet]:
+    budget = (settings.max_positives or np.inf) / len(images)
+
     def collect(opener: Opener) -> tuple[Array, Array, Array]:
         with opener() as image:
-            positive = image.class_overlaps(classes) > settings.positive_overlap
-            positive[np.arange(len(image.gt_classes)), image.gt_classes] = True
+            near = image.near_objects(settings.positive_overlap, budget)
+            positive = np.zeros((len(image.boxes), classes), bool)
+            np.logical_or.at(positive.T, image.gt_classes, near)
             index = np.flatnonzero(positive.any(1))
             return index, scaled.rows(image, index), positive[index]
 
