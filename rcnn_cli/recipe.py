@@ -53,7 +53,7 @@ def read_recipe(name: str, visited: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, table in tables.items():
         if isinstance(table, dict) and name not in KEYS:
             flat |= {f"{name}.{key}": value for key, value in table.items()}

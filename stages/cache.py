@@ -87,7 +87,7 @@ class Shelf:
     @cached_property
     def entries(self) -> dict[str, Entry]:
         entries = {}
-        files = os.scandir(self.folder) if self.folder.is_dir() else []
+        files = list(os.scandir(self.folder)) if self.folder.is_dir() else []
         for file in sorted(files, key=lambda file: file.name):
             match file.name.removesuffix(self.suffix).split("-"):
                 case [key, digest, size] if size == str(file.stat().st_size):

@@ -27,9 +27,11 @@ def test_a_copied_model_repeats_the_runs_detections(project, tmp_path):
 
 def test_the_command_agrees_with_python_and_draws(project, tmp_path):
     path, drawn = project.image(0), tmp_path / "drawn"
-    (found,) = rcnn_json("predict", project.out / "model", path, "--draw", drawn)
+    (found,) = rcnn_json(
+        "predict", project.out / "model", path, "--draw", drawn, "--threshold", 0.1
+    )
     image = np.array(Image.open(path))
-    boxes, _, names = rcnn.Detector.load(project.out)(image)
+    boxes, _, names = rcnn.Detector.load(project.out)(image, 0.1)
     assert found["image"] == str(path) and found["names"] == names != []
     np.testing.assert_allclose(found["boxes"], boxes, atol=1e-3)
     x1, y1, _, y2 = boxes[0].round().astype(int)

@@ -121,9 +121,10 @@ def slow_group(regions, terms):
 def test_grouping_merges_the_most_similar_pair_each_time(seed, terms):
     channels = planes(blotches(seed))
     regions = describe(segment(pixel_graph(channels), 15), pixel_bins(channels))
-    # Uneven sizes leave no ties, which the two versions might break differently.
-    jitter = np.random.default_rng(seed).random(len(regions.sizes), np.float32)
-    regions = regions._replace(sizes=regions.sizes + 5 * jitter)
+    # Unevenness leaves no ties, which the two versions might break differently.
+    random = np.random.default_rng(seed)
+    sizes, texture = (a * random.uniform(0.9, 1, a.shape) for a in (regions.sizes, regions.texture))
+    regions = regions._replace(sizes=np.float32(sizes), texture=np.float32(texture))
     assert group(regions, terms).tolist() == slow_group(regions, terms)
 
 

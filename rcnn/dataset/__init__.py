@@ -68,14 +68,17 @@ class Dataset:
     def _ids(self, files: list[File], container: re.Pattern[str], taken: set[str]) -> list[str]:
         """A file's path below its Annotations or split folder; or, where those clash, in full."""
 
+        places = {file.folders for file in files}
+        common = shared_length(min(places), max(places)) if places else 0
+
         def prefix(folders: tuple[str, ...]) -> str:
             marks = [i + 1 for i, name in enumerate(folders) if container.fullmatch(name)]
-            below = folders[max([len(self._trunk), *marks]) :]
+            below = folders[max(*marks, len(self._trunk)) if marks else common :]
             return "".join(
                 f"{name}/" for name in below[bool(below and below[0].lower() in SPLIT_NAMES) :]
             )
 
-        prefixes = {folders: prefix(folders) for folders in {file.folders for file in files}}
+        prefixes = {folders: prefix(folders) for folders in places}
         short = [prefixes[file.folders] + file.stem for file in files]
         uses = Counter([*short, *taken])
         ids = (

@@ -52,7 +52,7 @@ def _scene(
         points = (centre + OUTLINES[name] * radii).round().astype(np.int32)
         box = [*points.min(0).tolist(), *(points.max(0) + 1).tolist()]
         if match(as_boxes(box), as_boxes([other for _, other in objects]))[0][0] < 0.05:
-            colour = random.permutation([255, random.integers(120, 256), random.integers(0, 256)])
+            colour = random.permutation(np.r_[255, random.integers(120, 256), random.integers(256)])
             cv2.fillPoly(image, [points], colour.tolist(), cv2.LINE_AA)
             objects.append((name, box))
     return (image + random.normal(0, 4, image.shape)).clip(0, 255).astype(np.uint8), objects

@@ -1,6 +1,7 @@
 """SPPnet's features, first half: the network sees the whole image once per scale."""
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ class MappedImages:
 
     def fully_connected(self, pooled: Array) -> dict[str, Array]:
         """fc6 and fc7 in fp16, from (N, fc_grid², C) maxima."""
-        network = self.network
+        network, backbone = self.network, cast(FullyConnected, self.network.backbone)
         layers = {
             n: np.empty((len(pooled), network.channels[n]), np.float16) for n in ("fc6", "fc7")
         }
@@ -51,7 +52,7 @@ class MappedImages:
         def run(batch: slice) -> None:
             with torch.inference_mode():
                 flat = network.upload(torch.from_numpy(pooled[batch])).transpose(1, 2).flatten(1)
-                outputs = network.backbone.fully_connected(flat)
+                outputs = backbone.fully_connected(flat)
             for matrix, values in zip(layers.values(), outputs, strict=True):
                 matrix[batch] = network.to_half(values)
 

@@ -94,7 +94,7 @@ def _integral(values: Array) -> Array:
 @compiled
 def _between(position: np.float32, length: int) -> tuple[np.uint32, np.float32]:
     inside = min(max(position, np.float32(0)), np.float32(length))
-    before = min(np.int32(inside), length - 1)
+    before = min(int(inside), length - 1)
     return np.uint32(before), inside - np.float32(before)
 
 

@@ -94,7 +94,7 @@ class Network:
                 "Try its native features.size, or a timm network that has forward_intermediates."
             ) from error
         self.backbone = backbone.to(self.device, DTYPES[self.precision])
-        self.backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone.to(memory_format=torch.channels_last)
         self._longest_batch = sys.maxsize
         _keep_freed_memory()
         threads = hardware.workers if self.on_cpu else 1

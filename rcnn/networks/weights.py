@@ -68,7 +68,7 @@ def from_file(path: Path, architecture: str = "") -> Pretrained:
                 continue
         empty = _build(name)
         empty.model.load_state_dict(_without_classifier(state), strict=False)
-        return empty._replace(**{key: tuple(notes[key]) for key in ("mean", "std") if key in notes})
+        return empty._replace(mean=notes.get("mean", empty.mean), std=notes.get("std", empty.std))
     raise RcnnError(
         f"The tensors in {path} do not fit {named or 'any common network'}. "
         "Name their network with --set features.architecture=NAME."

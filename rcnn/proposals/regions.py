@@ -66,7 +66,7 @@ def _normalised(histograms: Array) -> Array:
 
 
 @compiled
-def _signed_bin(slope: np.float32) -> int:
+def _signed_bin(slope: np.float32) -> np.int32:
     last = np.float32(TEXTURE_BINS - 1)
     return np.int32(min(max(slope, -last), last)) + (TEXTURE_BINS - 1)
 
