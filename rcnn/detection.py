@@ -8,7 +8,7 @@ import numpy as np
 from rcnn.arrays import Array, Boxes
 from rcnn.boxes import as_boxes, clip, decode, sides
 from rcnn.features.regions import Linear, MovableFeatures, RegionFeatures
-from rcnn.nms import nms
+from rcnn.nms import nms, vote
 from rcnn.results import ClassResults
 from rcnn.settings import Settings
 
@@ -62,30 +62,21 @@ def find_candidates(
         deltas = heads.regressors(features, layers.box_layer)
         deltas = deltas.reshape(len(proposals), len(heads.classes), 4)
         boxes = _moved(boxes, deltas[index, classes], image_hw)
-        for _ in range(rules.again):
-            deltas = heads.regressors(features.at(boxes), layers.box_layer)
-            deltas = deltas.reshape(len(boxes), len(heads.classes), 4)
-            boxes = _moved(boxes, deltas[np.arange(len(boxes)), classes], image_hw)
         if rules.rescore and isinstance(features, MovableFeatures):
-            new = heads.svms(features.at(boxes), layers.layer)[np.arange(len(boxes)), classes]
-            scores = rules.blend * scores + (1 - rules.blend) * new
+            again = heads.svms(features.at(boxes), layers.layer)
+            scores = (scores + again[np.arange(len(boxes)), classes]) / 2
 
     order = np.lexsort((-scores, classes))
     if not rules.caps_after_nms:
         order = order[_among_the_best(classes[order], rules.candidates)]
     boxes, scores, classes = boxes[order], scores[order], classes[order]
     rivals = proposals[index[order]] if rules.nms_first else boxes
-    by_class = np.split(rivals, np.flatnonzero(np.diff(classes)) + 1)
-    kept = np.concatenate([nms(group, rules.nms) for group in by_class])
-    if rules.vote:
-        from rcnn.boxes import iou
-
-        w = (
-            (iou(boxes[kept], boxes) > rules.vote)
-            * (classes[kept, None] == classes)
-            * np.exp(3 * scores)
-        )
-        boxes[kept] = w @ boxes / w.sum(1, keepdims=True)
+    kept = np.zeros(len(boxes), bool)
+    for number in np.unique(classes):
+        own = slice(*np.searchsorted(classes, [number, number + 1]))
+        kept[own] = nms(rivals[own], rules.nms)
+        if rules.vote < 1:
+            boxes[own][kept[own]] = vote(boxes[own], scores[own], kept[own], rules.vote)
     if heads.sigmoids is not None:
         scores = heads.sigmoids(scores, classes)
     found = Candidates(boxes, scores, classes.astype(np.int32), kept)

@@ -1,15 +1,31 @@
-"""Greedy non-maximum suppression. It is numba rather than torchvision so that the stages that
-run no network never pay for importing torch."""
+"""Greedy non-maximum suppression, and box voting.
+
+NMS is numba rather than torchvision's so that stages that run no network never import torch.
+"""
 
 import numpy as np
 
 from rcnn.arrays import Array, Boxes
+from rcnn.boxes import iou
 from rcnn.jit import compiled
+
+VOTE_SHARPNESS = 2  # a margin higher by 1 gives e² times the say
+VOTE_BLOCK = 128  # boxes at a time, so that a crowd does not need a huge matrix
 
 
 def nms(ranked_boxes: Boxes, overlap: float) -> Array:
     """A mask of the boxes, given best first, that no better survivor overlaps beyond `overlap`."""
     return _survivors(np.ascontiguousarray(ranked_boxes.T, np.float32), np.float32(overlap))
+
+
+def vote(boxes: Boxes, margins: Array, kept: Array, overlap: float) -> Boxes:
+    """Each kept box as the weighted mean of all those that overlap it by more than `overlap`."""
+    weights = np.exp(VOTE_SHARPNESS * margins.astype(np.float64))
+    means = []
+    for block in np.array_split(boxes[kept], 1 + kept.sum() // VOTE_BLOCK):
+        say = (iou(block, boxes) > overlap) * weights
+        means.append(say @ boxes / say.sum(1, keepdims=True))
+    return np.vstack(means).astype(np.float32)
 
 
 @compiled

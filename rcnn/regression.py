@@ -12,9 +12,12 @@ from sklearn.linear_model import ridge_regression
 from rcnn.arrays import Array
 from rcnn.boxes import encode, match
 from rcnn.features.regions import Linear, convert
+from rcnn.memory import return_freed_memory
 from rcnn.parallel import thread_map
 from rcnn.settings import Bbox
 from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
+
+BLOCK = 256  # rows widened at a time, which spares a second copy of them all
 
 
 def train_regressors(
@@ -38,21 +41,33 @@ def train_regressors(
         job.progress()
     rows, deltas, owners = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
+    return_freed_memory()
 
+    joined = _fit(rows, deltas, owners, classes, settings, job)
+    regressors = Linear(joined[:-1] * scaled.factors[:, None], joined[-1])
+    return regressors, np.bincount(owners, minlength=classes).tolist()
+
+
+def _fit(
+    rows: Array, deltas: Array, owners: Array, classes: int, settings: Bbox, job: Job
+) -> Array:
     fits = job.checkpoint.restore()
     if "shared" not in fits:
         fits["shared"] = np.zeros((rows.shape[1] + 1, 4), np.float32)
         if settings.shared_ridge:
             fits["shared"] = _ridge(rows, deltas, settings.shared_ridge, fits["shared"])
-    for k in range(classes):
+
+    def fit_class(k: int) -> Array:
+        if str(k) in fits:
+            return fits[str(k)]
+        return _ridge(rows[owners == k], deltas[owners == k], settings.ridge, fits["shared"])
+
+    job.checkpoint.offer(lambda: fits)
+    for k, weights in enumerate(thread_map(fit_class, range(classes), job.workers)):
+        fits[str(k)] = weights
         job.checkpoint.offer(lambda: fits)
-        if str(k) not in fits:
-            own = owners == k
-            fits[str(k)] = _ridge(rows[own], deltas[own], settings.ridge, fits["shared"])
         job.progress()
-    joined = np.hstack([fits[str(k)] for k in range(classes)])
-    regressors = Linear(joined[:-1] * scaled.factors[:, None], joined[-1])
-    return regressors, np.bincount(owners, minlength=classes).tolist()
+    return np.hstack([fits[str(k)] for k in range(classes)])
 
 
 def _pairs(opener: Opener, scaled: Scaled, min_overlap: float, budget: float) -> tuple[Array, ...]:
@@ -67,7 +82,9 @@ def _ridge(rows: Array, deltas: Array, penalty: float, start: Array) -> Array:
     """(D + 1, 4) weights, the last row for a constant 1: `start`, plus a fit to its errors."""
     if not len(rows):
         return start
-    inputs = convert(np.pad(rows, ((0, 0), (0, 1)), constant_values=1), np.float32)
+    inputs = np.ones((len(rows), rows.shape[1] + 1), np.float32)
+    for i in range(0, len(rows), BLOCK):
+        inputs[i : i + BLOCK, :-1] = convert(rows[i : i + BLOCK], np.float32)
     errors = deltas - inputs @ start
     mean = errors.mean(0)
     weights = ridge_regression(inputs, errors - mean, penalty, solver="cholesky").T

@@ -157,10 +157,10 @@ class Pooling(Section):
         "average", "Exact means over each cell, or SPPnet's maxima over whole map cells."
     )
     grids: Annotated[Numbers, Field(min_length=1)] = setting(
-        (2,), "The pyramid, as cells per side at each level: `6,3,2,1`."
+        (3,), "The pyramid, as cells per side at each level: `6,3,2,1`."
     )
     context: NotNegative = setting(
-        0.2, "For `average`: a ring of cells round the first level, as a share of the box's sides."
+        0.1, "For `average`: a ring of cells round the first level, as a share of the box's sides."
     )
     offset: NotNegative = setting(
         7.5, "For `max`: the pixel at the centre of the map's first cell."
@@ -218,10 +218,12 @@ class Bbox(Section):
 class Detect(Section):
     nms: Overlap = setting(0.3, "A box that overlaps a better one of its class by more is dropped.")
     nms_first: bool = setting(False, "Suppress before regressing instead of after.")
-    rescore: bool = setting(False, "With maps: score each box again where regression put it.")
-    again: int = 0
-    vote: float = 0
-    blend: float = 0
+    rescore: bool = setting(
+        False, "With maps: average each box's margin with the one where regression put it."
+    )
+    vote: Overlap = setting(
+        1.0, "A kept box becomes the mean of the candidates that overlap it by more; 1 for never."
+    )
     min_score: Score = setting(-1.1, "Only boxes with a margin above this are candidates.")
     candidates: Count = setting(0, "A class's best candidates in one image, before NMS; 0 for all.")
     mean_candidates: Count = setting(

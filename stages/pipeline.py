@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rcnn.memory import return_freed_memory
 from rcnn.parallel import one_core_each
 from stages.advice import forecast, insist_on_disk
 from stages.changes import describe_changes
@@ -75,6 +76,7 @@ class Pipeline:
                 cache.claim_shelves(run.out)
                 with one_core_each():
                     stage.compute()
+                return_freed_memory()
             for output in stage.outputs():
                 self.directory.publish(output)
             self.directory.remember(stage.name, stage.sources | {"lineage": stage.lineage})

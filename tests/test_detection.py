@@ -3,9 +3,10 @@ import pytest
 
 from rcnn.boxes import as_boxes
 from rcnn.detection import Heads, find_candidates, split_results
+from rcnn.features.pooled import ImageMaps, PooledRegions
 from rcnn.features.regions import Linear, Table
 from rcnn.nms import nms
-from rcnn.settings import Settings
+from rcnn.settings import Pooling, Settings
 from tests.helpers import random_boxes
 
 
@@ -43,6 +44,25 @@ def test_the_limits_on_one_image():
     assert candidates(boxes, [-2, 1, 3, 0], min_score=-1).scores.tolist() == [3, 1, 0]
     assert candidates(boxes, [-2, 1, 3, 0], candidates=2).scores.tolist() == [3, 1]
     assert candidates(boxes, [-2, 1, 3, 0], min_score=9).boxes.shape == (0, 4)
+
+
+def test_voting_moves_a_box_towards_those_it_suppressed():
+    found = candidates([[0, 0, 10, 10], [0, 0, 10, 14], [50, 0, 60, 10]], [1, 0.5, 0], vote=0.5)
+    bottom = (10 * np.e + 14) / (np.e + 1)  # half a margin is a factor of e
+    np.testing.assert_allclose(found.survivors().boxes, [[0, 0, 10, bottom], [50, 0, 60, 10]])
+
+
+def test_rescoring_averages_the_margins_before_and_after_regression():
+    columns = np.tile(np.arange(8, dtype=np.float16), (8, 1))[..., None]  # a cell's value is its x
+    boxes, pooling = as_boxes([0, 0, 20, 20]), Pooling(grids=[1], context=0)
+    maps = ImageMaps((80, 80), [(80, 80)], {"pool5": [columns]})
+    two_widths_right = Linear(np.zeros((1, 4), np.float32), np.float32([2, 0, 0, 0]))
+    heads = Heads(["a"], Linear(np.ones((1, 1), np.float32), np.zeros(1)), two_widths_right)
+    layers = {"method": "map", "layer": "pool5", "box_layer": "pool5"}
+    settings = Settings(features=layers, detect={"rescore": True})
+    features = PooledRegions(maps, boxes, pooling, None)
+    found = find_candidates(boxes, features, (80, 80), heads, settings)
+    assert found.scores.tolist() == pytest.approx([(0.5 + 4.5) / 2])
 
 
 def test_sppnet_caps_what_nms_leaves():

@@ -34,7 +34,7 @@ AFTER_EXTRACT = {"train-svm": 1, "train-bbox": 1, "detect": 6, "evaluate": 1}
     [
         ("propose.seed=1", {"propose": 18}),
         ("propose.top=20", {}),
-        ("pooling.grids=3,1", {}),
+        ("pooling.grids=2,1", {}),
         ("pooling.method=max", {}),
         ("maps.short_sides=128,192", {"extract": 18}),
     ],

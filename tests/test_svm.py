@@ -43,7 +43,7 @@ def test_the_objective_by_hand(loss, expected):
 def test_solvers_reach_the_optimum_cold_and_warm(solver, loss):
     random = np.random.default_rng(0)
     signs = np.where(np.arange(400) < 60, 1, -1)
-    features = (3 * random.normal(size=(400, 40)) + 0.6 * signs[:, None] + 1).astype(np.float32)
+    features = (3 * random.normal(size=(400, 40)) + 0.6 * signs[:, None] + 1).astype(np.float16)
     settings = Svm(solver=solver, loss=loss, c=0.003, tolerance=0.005)
     best = value(oracle(features, signs, settings), features, signs, settings)
     duals = np.zeros(400)
@@ -51,6 +51,12 @@ def test_solvers_reach_the_optimum_cold_and_warm(solver, loss):
     for start in (np.zeros(400), duals):
         plane = solve(features, signs, start, settings)
         assert value(plane, features, signs, settings) == pytest.approx(best, rel=0.005)
+
+
+def test_every_normal_half_is_read_exactly():
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves) & ((halves == 0) | (np.abs(halves) >= 2**-14))]
+    assert Plane(np.ones(1, np.float32), 0.0)(halves[:, None]).tolist() == halves.tolist()
 
 
 def scenes(count, proposals, width=24):

@@ -1,8 +1,6 @@
 """Running a frozen backbone as fast as the hardware allows."""
 
 import copy
-import ctypes
-import platform
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +15,7 @@ from torch import Tensor, nn
 from rcnn.arrays import Array, Pixels
 from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
+from rcnn.memory import keep_freed_memory
 from rcnn.networks.backbones import Backbone, Layers, adapt
 from rcnn.networks.weights import Pretrained
 
@@ -96,7 +95,7 @@ class Network:
         self.backbone = backbone.to(self.device, DTYPES[self.precision])
         self.backbone.to(memory_format=torch.channels_last)
         self._longest_batch = sys.maxsize
-        _keep_freed_memory()
+        keep_freed_memory()
         threads = hardware.workers if self.on_cpu else 1
         self._threads = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
 
@@ -159,11 +158,3 @@ class Network:
 def _keep_to_one_core() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # dead channels' tiny weights are very slow on some processors
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each batch's maps to the kernel, and faulting them in again costs a tenth."""
-    if platform.libc_ver()[0] == "glibc":
-        top_pad, mmap_threshold = -2, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(top_pad, 64 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

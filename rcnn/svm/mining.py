@@ -13,6 +13,7 @@ import numpy as np
 
 from rcnn.arrays import Array
 from rcnn.features.regions import Linear
+from rcnn.memory import return_freed_memory
 from rcnn.nms import nms
 from rcnn.parallel import thread_map
 from rcnn.settings import Svm
@@ -61,7 +62,8 @@ def train_svms(
                 sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
             job.progress()
         due = [each for each in sets if each.is_due(last_call=numbers.stop == len(images))]
-        list(thread_map(WorkingSet.refit, due, workers))
+        if list(thread_map(WorkingSet.refit, due, workers)):
+            return_freed_memory()
         done += 1
         job.checkpoint.offer(state)
 

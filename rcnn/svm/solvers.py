@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rcnn.arrays import Array
+from rcnn.features.regions import convert
 from rcnn.jit import compiled
 from rcnn.settings import Svm
 
@@ -24,6 +25,10 @@ class Plane(NamedTuple):
     weights: Array
     bias: float
 
+    def __call__(self, rows: Array) -> Array:
+        """The margins of fp16 `rows`."""
+        return _products(self.weights, rows.view(np.uint16)) + self.bias
+
 
 def objective(plane: Plane, scores: Array, signs: Array, settings: Svm) -> float:
     """The value above, given the `scores` that `plane` gives to the examples."""
@@ -32,28 +37,17 @@ def objective(plane: Plane, scores: Array, signs: Array, settings: Svm) -> float
     return float(penalty / 2 + _costs(signs, settings) @ losses)
 
 
-def solve(features: Array, signs: Array, duals: Array, settings: Svm) -> Plane:
-    """Fit float32 `features` to ±1 `signs`. Our solver starts from `duals` and updates them."""
+def solve(rows: Array, signs: Array, duals: Array, settings: Svm) -> Plane:
+    """Fit fp16 `rows` to ±1 `signs`. Our solver starts from `duals` and updates them."""
     if settings.solver == "liblinear":
-        return _liblinear(features, signs, settings)
+        return _liblinear(convert(rows, np.float32), signs, settings)
     costs = _costs(signs, settings)
     if settings.loss == "hinge":
         ceilings, slack = costs, np.zeros_like(costs)
     else:
         ceilings, slack = np.full_like(costs, np.inf), 0.5 / costs
-    shuffler = np.random.default_rng(0)
-    return Plane(
-        *_descend(
-            features,
-            signs,
-            duals,
-            ceilings,
-            slack,
-            settings.bias_scale,
-            settings.tolerance,
-            shuffler,
-        )
-    )
+    limits = ceilings, slack, settings.bias_scale, settings.tolerance
+    return Plane(*_descend(rows.view(np.uint16), signs, duals, *limits, np.random.default_rng(0)))
 
 
 def _costs(signs: Array, settings: Svm) -> Array:
@@ -81,18 +75,42 @@ def _liblinear(features: Array, signs: Array, settings: Svm) -> Plane:
 
 
 @compiled
-def dot(a: Array, b: Array) -> np.float32:
+def _widened(half: np.uint16) -> np.float32:
+    """A half's value from its bits, with subnormals as zero; numba has no type for them.
+
+    The solver waits on memory, so it reads the halves as they are held rather than a wider copy.
+    """
+    size = np.uint32(half & 0x7FFF)
+    bits = np.uint32((size << 13) + (112 << 23)) if size >= 0x400 else np.uint32(0)
+    return np.uint32(bits | np.uint32(half ^ size) << 16).view(np.float32)
+
+
+@compiled
+def _dot(weights: Array, row: Array) -> np.float32:
     total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
+    for i in range(len(row)):
+        total += weights[i] * _widened(row[i])
     return total
+
+
+@compiled
+def _squared_length(row: Array) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(row)):
+        total += _widened(row[i]) * _widened(row[i])
+    return total
+
+
+@compiled
+def _products(weights: Array, rows: Array) -> Array:
+    return np.array([_dot(weights, rows[i]) for i in range(len(rows))], np.float64)
 
 
 @compiled
 def _add(weights: Array, amount: float, row: Array) -> None:
     factor = np.float32(amount)
-    for i in range(len(weights)):
-        weights[i] += factor * row[i]
+    for i in range(len(row)):
+        weights[i] += factor * _widened(row[i])
 
 
 @compiled
@@ -108,13 +126,13 @@ def _descend(
 ) -> tuple[Array, float]:
     """Dual coordinate descent with shrinking (Hsieh et al., 2008, algorithm 3).
 
-    It is LIBLINEAR's method and stopping rule, on dense float32 rows and from a warm start.
+    It is LIBLINEAR's method and stopping rule, on dense rows and from a warm start.
     """
     count = len(features)
     weights, bias = np.zeros(features.shape[1], np.float32), 0.0
     curvature = slack + bias_scale**2
     for i in range(count):
-        curvature[i] += dot(features[i], features[i])
+        curvature[i] += _squared_length(features[i])
         if duals[i] > 0:
             _add(weights, duals[i] * signs[i], features[i])
             bias += duals[i] * signs[i] * bias_scale**2
@@ -125,7 +143,7 @@ def _descend(
         low, high, kept = 0.0, 0.0, 0
         visits = order[:active][np.argsort(shuffler.random(active))]
         for i in visits:
-            slope = signs[i] * (dot(weights, features[i]) + bias) - 1 + slack[i] * duals[i]
+            slope = signs[i] * (_dot(weights, features[i]) + bias) - 1 + slack[i] * duals[i]
             at_floor, at_ceiling = duals[i] == 0, duals[i] == ceilings[i]
             if (at_floor and slope > last_high) or (at_ceiling and slope < last_low):
                 continue  # pressed hard against a bound: leave it out until the rest has settled

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from rcnn.arrays import Array
-from rcnn.features.regions import convert
 from rcnn.settings import Svm
 from rcnn.svm.solvers import Plane, objective, solve
 
@@ -72,12 +71,10 @@ class WorkingSet:
         settings, positives = self.settings, self.positives
         rows = np.concatenate(self._rows)
         self._rows.clear()
-        features = convert(rows, np.float32)
         signs = np.where(np.arange(len(rows)) < positives, 1, -1)
         duals = np.pad(self._duals, (0, self._arrived))
-        self.plane = solve(features, signs, duals, settings)
-        scores = features @ self.plane.weights + self.plane.bias
-        del features
+        self.plane = solve(rows, signs, duals, settings)
+        scores = self.plane(rows)
 
         hardest = np.argsort(-scores[positives:], kind="stable")[: settings.max_negatives or None]
         hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
@@ -97,5 +94,4 @@ class WorkingSet:
         signs = np.where(others < self.positives, 1, -1)
         if not self.fitted or len(set(signs)) < 2:
             return Plane(np.zeros_like(self.plane.weights), -np.inf)
-        features = convert(self._rows[0][others], np.float32)
-        return solve(features, signs, self._duals[others], self.settings)
+        return solve(self._rows[0][others], signs, self._duals[others], self.settings)
