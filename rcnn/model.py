@@ -1,6 +1,7 @@
 """The `model/` folder: three files that hold a whole detector and no code."""
 
 import json
+import math
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -52,6 +53,8 @@ def save_model(folder: Path, backbone_file: str, heads: Heads, settings: Setting
     portable["features"] |= {"backbone": BACKBONE, "architecture": ""}
     if settings.propose.method == "mat":
         portable["propose"] |= {"method": "selective-search", "file": ""}
+    if math.isinf(settings.detect.min_score):  # JSON has no such number
+        portable["detect"]["min_score"] = "-inf"
     description = {"format": FORMAT, "classes": heads.classes, "settings": portable}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
 

@@ -1,14 +1,17 @@
 """Threads for per-image and per-class work. Everything heavy that we call releases the GIL."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_worker = threading.local()
 
 
 def usable_cores() -> int:
@@ -32,7 +35,8 @@ def thread_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
     """Like `map`. It runs only a little ahead, so memory stays flat and an error stops it soon."""
-    pool = ThreadPoolExecutor(workers)
+    ended = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "ended", ended))
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -42,4 +46,11 @@ def thread_map(
         while running:
             yield running.popleft().result()
     finally:
+        ended.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_unwanted() -> None:
+    """For a long job to call now and then, so that Ctrl-C need not wait for its end."""
+    if hasattr(_worker, "ended") and _worker.ended.is_set():
+        raise CancelledError

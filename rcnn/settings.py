@@ -60,7 +60,7 @@ def setting(default: Any, meaning: str) -> Any:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Data(Section):
@@ -118,8 +118,8 @@ class Features(Section):
     warp: Literal["warp", "square", "square-no-context"] = setting(
         "warp", "Stretch the box, or take the tightest square with or without its surroundings."
     )
-    pool4_grid: AtLeastOne = setting(5, "Cells per side of `pool4`.")
-    pool5_grid: AtLeastOne = setting(2, "Cells per side of `pool5`, but for AlexNet and VGG.")
+    pool4_grid: AtLeastOne = setting(5, "Cells per side of a warped region's `pool4`.")
+    pool5_grid: AtLeastOne = setting(2, "The same for `pool5`, except in AlexNet and VGG.")
     max_pixels: AtLeastOne = setting(1_000_000, "A larger image is shrunk to this before warping.")
 
     @model_validator(mode="after")

@@ -1,6 +1,8 @@
 """Backbones against their own libraries' forward passes, and the ways to get their weights."""
 
 import copy
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from rcnn.hardware import Hardware
 from rcnn.networks import weights
 from rcnn.networks.backbones import Backbone, Layers
 from rcnn.networks.inference import Network, find_device, find_precision, fold_batch_norm
+from rcnn.parallel import thread_map
 from rcnn.settings import Features
 from tests.helpers import random_boxes
 
@@ -155,6 +158,24 @@ def test_running_out_of_memory_shrinks_the_batch():
     assert done == list(range(50))
     with pytest.raises(RcnnError, match="out of memory"):
         network.in_batches(lambda batch: work(batch, 0), 50, 32)
+
+
+def test_a_failure_abandons_the_images_in_flight():
+    network, batches = Network(seeded("test_resnet"), 64, Hardware("cpu", "fp32", 1)), []
+    started = threading.Event()
+
+    def batch(number):
+        started.set()
+        batches.append(time.sleep(0.01))
+
+    def image(fails):
+        if fails and started.wait():
+            raise KeyboardInterrupt
+        network.map(batch, range(2000))
+
+    with pytest.raises(KeyboardInterrupt):
+        list(thread_map(image, [True, False], 2))
+    assert len(batches) < 2000
 
 
 def test_an_absent_device_is_explained():

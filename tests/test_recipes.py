@@ -25,6 +25,8 @@ def test_paper_rcnn_from_a_local_alexnet(project):
     summary = project.run("all", "--recipe", "paper-rcnn", *tweaks)
     assert all(r["support_vectors"] > 0 for r in summary["reports"]["train-svm"].values())
 
+    assert "Infinity" not in (project.out / "model" / "model.json").read_text()
+    assert rcnn.Detector.load(project.out).settings.detect.min_score == -np.inf
     with h5py.File(
         max(project.cache.glob("features/*/*.h5"), key=lambda p: p.stat().st_mtime)
     ) as f:

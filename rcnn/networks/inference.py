@@ -18,6 +18,7 @@ from rcnn.hardware import Hardware
 from rcnn.memory import keep_freed_memory
 from rcnn.networks.backbones import Backbone, Layers, adapt
 from rcnn.networks.weights import Pretrained
+from rcnn.parallel import stop_if_unwanted
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -120,7 +121,11 @@ class Network:
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         """Run `function`, which calls this network, on the network's threads."""
         try:
-            return list(self._threads.map(function, jobs))
+            results = []
+            for result in self._threads.map(function, jobs):  # leaving early cancels the rest
+                stop_if_unwanted()
+                results.append(result)
+            return results
         except torch.OutOfMemoryError as error:
             raise RcnnError(
                 f"{self.device} runs out of memory on a single input. Free some, use --device cpu, "
