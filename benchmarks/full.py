@@ -36,7 +36,7 @@ def main():
 
     print(f"`make all` with nothing to do: {min(idle_seconds(out) for _ in range(5)):.2f} s")
     shutil.copytree(out, work / "tweaked")
-    tweak = rcnn("all", "--out", work / "tweaked", "--set", "svm.c=0.002")
+    tweak = rcnn("all", "--out", work / "tweaked", "--set", "svm.c=0.005")
     print(
         f"after svm.c: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"
     )

@@ -11,11 +11,17 @@ from rcnn.errors import RcnnError
 if TYPE_CHECKING:
     from rcnn.dataset import open_dataset
     from rcnn.detector import Detector
+    from rcnn.images import read_image
     from rcnn.proposals import selective_search
 
-__all__ = ["Detector", "RcnnError", "open_dataset", "selective_search"]
+__all__ = ["Detector", "RcnnError", "open_dataset", "read_image", "selective_search"]
 
-_HOMES = {"Detector": "detector", "open_dataset": "dataset", "selective_search": "proposals"}
+_HOMES = {
+    "Detector": "detector",
+    "open_dataset": "dataset",
+    "read_image": "images",
+    "selective_search": "proposals",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.detection import Heads, find_candidates
+from rcnn.errors import RcnnError
 from rcnn.features.maps import MappedImages
 from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
@@ -57,6 +58,8 @@ class Detector:
     def __call__(self, image: Pixels, threshold: float = THRESHOLD) -> Detections:
         """The objects in an RGB uint8 image whose probability is at least `threshold`."""
         image = checked_pixels(image)
+        if not 0 <= threshold <= 1:
+            raise RcnnError(f"The threshold is a probability from 0 to 1, not {threshold}.")
         proposals = propose(image, self.settings.propose)[: self.settings.propose.top or None]
         features = self._describer.regions(image, proposals)
         found = find_candidates(proposals, features, image.shape, self.heads, self.settings)

@@ -4,28 +4,30 @@ import colorsys
 import zlib
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+import cv2
+from PIL import Image
 
 from rcnn.arrays import Boxes, Pixels
+
+FONT = cv2.FontFace("sans")  # built in, with Cyrillic and Chinese
 
 
 def draw_boxes(
     image: Pixels, boxes: Boxes, names: Sequence[str], captions: Sequence[str]
 ) -> Image.Image:
     """A copy with the first boxes on top. A class has the same colour in every picture."""
-    picture = Image.fromarray(image)
-    pen = ImageDraw.Draw(picture)
-    unit = max(1, max(picture.size) / 500)
-    font = ImageFont.load_default(13 * unit)
-    objects = list(zip(boxes.tolist(), map(_colour, names), captions, strict=True))[::-1]
-    for box, colour, _ in objects:
-        pen.rectangle(box, outline=colour, width=round(2 * unit))
+    picture, unit = image.copy(), max(1, max(image.shape) / 500)
+    size, height, margin = round(12 * unit), round(16 * unit), round(3 * unit)
+    corners = boxes.round().astype(int).tolist()
+    objects = list(zip(corners, map(_colour, names), captions, strict=True))[::-1]
+    for (x1, y1, x2, y2), colour, _ in objects:
+        cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), colour, round(2 * unit))
     for (x1, y1, _, _), colour, caption in objects:
-        width, height = font.getlength(caption) + 6 * unit, 16 * unit
-        left, top = max(0, min(x1, picture.width - width)), max(0, y1 - height)
-        pen.rectangle((left, top, left + width, top + height), fill=colour)
-        pen.text((left + 3 * unit, top), caption, "black", font)
-    return picture
+        width = cv2.getTextSize((0, 0), caption, (0, 0), FONT, size)[2] + 2 * margin
+        left, top = max(0, min(x1, image.shape[1] - width)), max(0, y1 - height)
+        cv2.rectangle(picture, (left, top), (left + width, top + height), colour, cv2.FILLED)
+        cv2.putText(picture, caption, (left + margin, top + size), (0, 0, 0), FONT, size)
+    return Image.fromarray(picture)
 
 
 def _colour(name: str) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from rcnn.errors import RcnnError
 from rcnn.parallel import usable_cores
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
@@ -12,3 +13,9 @@ class Hardware:
     device: str = "auto"
     precision: str = "auto"
     workers: int = field(default_factory=usable_cores)
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS or self.workers < 1:
+            raise RcnnError(
+                f"Give 1 or more workers, and a precision from: {', '.join(PRECISIONS)}."
+            )

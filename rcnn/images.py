@@ -61,6 +61,8 @@ def _opened(path: str | PathLike[str]) -> Iterator[tuple[Image.Image, Header]]:
         with Image.open(path, formats=FORMATS) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise RcnnError(too_large)
+            if stored.mode == "F":
+                raise RcnnError(f"{path} has float pixels, of no known range. Save it in 8 bits.")
             tag = stored.getexif().get(ExifTags.Base.Orientation, 1)
             is_ours_to_turn = tag in TURNS and stored.format != "TIFF"  # Pillow turns those itself
             yield stored, Header((stored.height, stored.width), int(tag) if is_ours_to_turn else 1)
@@ -94,7 +96,8 @@ def checked_pixels(image: Any) -> Pixels:
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise RcnnError(
-            f"An image must be RGB uint8 of shape (H, W, 3), not {pixels.dtype} {pixels.shape}."
+            f"An image must be RGB uint8 of shape (H, W, 3), not {pixels.dtype} {pixels.shape}. "
+            "rcnn.read_image(path) gives one."
         )
     return np.ascontiguousarray(pixels)
 

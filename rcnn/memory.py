@@ -17,4 +17,5 @@ def keep_freed_memory() -> None:
 def return_freed_memory() -> None:
     """Every thread has a heap of its own, whose leavings no other can use."""
     if LIBC:
+        LIBC.mallopt(TOP_PAD, 1 << 20)
         LIBC.malloc_trim(0)

@@ -63,6 +63,12 @@ def load_model(path: Path) -> tuple[Path, Heads, Settings]:
     """The backbone's file, the heads and the settings of a model folder, or of a run's."""
     folder = path / "model" if (path / "model" / DESCRIPTION).is_file() else path
     if not (folder / DESCRIPTION).is_file():
+        for old in (path / "previous" / "model", path.parent / "previous" / path.name):
+            if (old / DESCRIPTION).is_file():
+                raise RcnnError(
+                    f"The run's model went out of date and is now in {old}. "
+                    "Use that, or run `rcnn detect` for a new one."
+                )
         raise RcnnError(
             f"There is no {DESCRIPTION} in {path}. Give a model/ folder from `rcnn detect`."
         )
@@ -71,6 +77,8 @@ def load_model(path: Path) -> tuple[Path, Heads, Settings]:
         if description["format"] > FORMAT:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
         heads = load_heads(description["classes"], folder / HEADS)
+        if len(heads.classes) != len(heads.svms.bias):
+            raise ValueError("it has more or fewer classes than SVMs")
         return folder / BACKBONE, heads, Settings.model_validate(description["settings"])
     except (OSError, ValueError, KeyError, TypeError, SafetensorError, ValidationError) as error:
         raise RcnnError(f"The model in {folder} is damaged: {error}. Copy it again.") from error

@@ -13,6 +13,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 LAYERS = ("pool4", "pool5", "fc6", "fc7")
 THRESHOLD = 0.5  # what a detector shows unless told otherwise: boxes more likely right than wrong
+IGNORED_BY = {  # the beginnings of the settings that each `features.method` does not read
+    "warp": ("maps.", "pooling."),
+    "map": tuple(f"features.{key}" for key in ("size", "padding", "warp", "pool", "max_pixels")),
+}
 WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 
 
@@ -124,8 +128,10 @@ class Features(Section):
 
     @model_validator(mode="after")
     def _padding_leaves_room(self) -> Self:
-        if 2 * self.padding >= self.size:
-            raise ValueError("features.padding must be less than half of features.size")
+        if self.method == "warp" and 2 * self.padding >= self.size:
+            raise ValueError(
+                f"features.padding ({self.padding}) must be less than half of features.size"
+            )
         return self
 
     @property

@@ -10,7 +10,7 @@ from rcnn.dataset.files import RUN_MARK
 from rcnn.errors import RcnnError
 from rcnn.settings import Settings
 from rcnn_cli import recipe
-from stages.files import write_text
+from stages.files import followed, write_text
 
 FORMAT = 1
 FILE, LOG = "config.toml", RUN_MARK
@@ -22,6 +22,7 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     format: int = FORMAT
+    out: str = ""  # where the run was when it saved the paths below
     voc: list[str] = []
     cache: str | None = None
     recipe: str = recipe.DEFAULT_RECIPE
@@ -48,6 +49,8 @@ class Config(BaseModel):
             problem = error.errors()[0]
             raise RcnnError(f"{out / FILE}: {problem['loc'][0]}: {problem['msg']}.") from error
         config.set = recipe.with_known_keys(recipe.flatten(config.set), out)
+        config.voc = [followed(path, config.out or str(out), out) for path in config.voc]
+        config.cache = config.cache and followed(config.cache, config.out or str(out), out)
         return config
 
     def settings(self) -> Settings:
@@ -60,6 +63,8 @@ class Config(BaseModel):
 
     def save(self, out: Path) -> None:
         typed = {key: value for key, value in self.settings().flat().items() if key in self.set}
-        text = HEADER + tomli_w.dumps(self.model_dump(exclude_none=True) | {"set": typed})
+        text = HEADER + tomli_w.dumps(
+            self.model_dump(exclude_none=True) | {"out": str(out), "set": typed}
+        )
         if not (out / FILE).exists() or (out / FILE).read_bytes() != text.encode():
             write_text(out / FILE, text)

@@ -115,7 +115,11 @@ def cache(
         kinds[file.kind]["files"] += 1
         kinds[file.kind]["bytes"] += file.bytes
         kinds[file.kind]["unused"] += 0 if file.used else file.bytes
-    sizes = {"cache": str(path), "runs": sorted(map(str, keeper.claims())), "kinds": kinds}
+    sizes = {
+        "cache": str(path),
+        "runs": sorted(str(run) for run, _ in keeper.claims()),
+        "kinds": kinds,
+    }
     if action:
         sizes["removed"] = {"files": len(removed), "bytes": sum(file.bytes for file in removed)}
     terminal.show(tables.cache_text(sizes), as_json)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -128,9 +127,12 @@ def _split(name: str | None) -> str | None:
 
 def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
     """Refuse any of the options' `folders` that lies inside a dataset."""
-    for (option, folder), dataset in product(folders.items(), datasets):
-        if folder.resolve().is_relative_to(dataset.root.resolve()):
+    for dataset in datasets:
+        root = dataset.root.resolve()
+        if inside := [
+            f"--{o}" for o, path in folders.items() if path.resolve().is_relative_to(root)
+        ]:
             raise RcnnError(
-                f"{folder} is inside the dataset {dataset.root}, which rcnn never writes to. "
-                f"Choose another --{option}."
+                f"rcnn never writes inside the dataset {dataset.root}. "
+                f"Choose another {' and '.join(inside)}."
             )

@@ -44,11 +44,14 @@ def predict(
     paths = _find_photos(photos)
     targets = {}
     if draw:
-        if draw.resolve() in {path.parent.resolve() for path in paths}:
-            raise RcnnError(f"{draw} holds the photos themselves. Choose another --draw.")
+        _refuse_datasets(draw.resolve(), {path.parent.resolve() for path in paths})
         targets = dict(
             zip(paths, drawings.drawing_paths((p.stem for p in paths), draw), strict=True)
         )
+
+    from rcnn.model import load_model
+
+    load_model(model)  # a wrong path is refused before the wait for torch
 
     from rcnn.detector import Detector
     from rcnn.drawing import draw_boxes
@@ -58,12 +61,18 @@ def predict(
     if draw:
         drawings.make_folder(draw)
 
+    near_misses: dict[str, str] = {}
+
     def work(path: Path) -> dict[str, Any] | RcnnError:
         try:
             image = read_image(path)
         except RcnnError as error:
             return error
-        boxes, scores, names = detector(image, threshold)
+        every = detector(image, 0)
+        shown = (every.scores >= threshold).sum()
+        boxes, scores, names = every.boxes[:shown], every.scores[:shown], every.names[:shown]
+        if every.names and not names:
+            near_misses[str(path)] = f"{every.names[0]} {every.scores[0]:.2f}"
         if draw:
             captions = [f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True)]
             drawings.save_drawing(draw_boxes(image, boxes, names, captions), targets[path])
@@ -82,14 +91,27 @@ def predict(
             else:
                 found.append(result)
             advance()
-    click.echo(json.dumps(found) if as_json else "\n".join(map(_listed, found)))
+    click.echo(
+        json.dumps(found)
+        if as_json
+        else "\n".join(_listed(f, near_misses.get(f["image"])) for f in found)
+    )
     if draw and found:
         terminal.say(f"The pictures are in {draw}.")
     if faults:
         raise RcnnError("\n".join(faults))
 
 
-def _listed(found: dict[str, Any]) -> str:
+def _refuse_datasets(draw: Path, sources: set[Path]) -> None:
+    shared = {draw, *draw.parents} & {up for source in sources for up in (source, source.parent)}
+    in_dataset = any((folder / "Annotations").is_dir() for folder in shared)
+    if draw in sources or in_dataset or any(draw.glob("*.xml")):
+        raise RcnnError(f"{draw} is among the photos or their labels. Choose another --draw.")
+
+
+def _listed(found: dict[str, Any], near_miss: str | None) -> str:
+    if near_miss:
+        return f"{found['image']}: nothing above --threshold; the best is {near_miss}"
     if not found["names"]:
         return f"{found['image']}: nothing found"
     objects = zip(found["names"], found["scores"], found["boxes"], strict=True)

@@ -94,11 +94,15 @@ def resolve(values: Mapping[str, Any]) -> Settings:
     try:
         return Settings.model_validate(tables)
     except ValidationError as error:
-        raise RcnnError("\n".join(map(_complaint, error.errors()))) from error
+        raise RcnnError(
+            "\n".join({e["loc"][:2]: _complaint(e) for e in error.errors()}.values())
+        ) from error
 
 
 def _complaint(error: Any) -> str:
-    problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    problem = (
+        error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("Value ")
+    )
     if len(error["loc"]) < 2:  # about a whole section, and it names its keys
         return f"{problem}."
     return f"{'.'.join(error['loc'][:2])} cannot be {error['input']!r}: it {problem}."

@@ -11,12 +11,14 @@ from typing import Any
 import click
 
 from rcnn.dataset import open_dataset
+from rcnn.settings import IGNORED_BY
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
 from rcnn_cli.options import Options, keep_out_of, run_options
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal, shown
 from stages.advice import recall_warnings
+from stages.changes import as_typed
 from stages.check_report import notes
 from stages.evaluate import score_foreign_results
 from stages.locks import holding_run
@@ -45,9 +47,10 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
             terminal.say(tables.outcome_line(outcome))
             if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage == target):
                 terminal.show(tables.TABLES[outcome.stage](outcome.report), options.as_json)
-    coverage = outcomes[0].report[run.selection.train_split]
-    for warning in recall_warnings(coverage, run.settings, run.detail):
-        terminal.say(warning)
+    if target == "propose" or any(outcome.computed for outcome in outcomes):
+        coverage = outcomes[0].report[run.selection.train_split]
+        for warning in recall_warnings(coverage, run.settings, run.detail):
+            terminal.say(warning)
     if target in ("detect", "evaluate"):
         terminal.say(f"\nThe model and the results are in {shown(run.out)}.")
     if options.as_json:
@@ -64,8 +67,12 @@ def _introduce(run: Run, config: Config, terminal: Terminal) -> None:
     )
     for note in notes(data, run.chosen_settings.data):
         terminal.say(f"  {note}")
-    changes = " ".join(f"{key}={value}" for key, value in config.differences().items())
+    differences = config.differences()
+    changes = " ".join(f"{key}={as_typed(value)}" for key, value in differences.items())
     terminal.say(f"Recipe {config.recipe}{f', with {changes}' if changes else '.'}")
+    method = run.chosen_settings.features.method
+    if idle := [key for key in differences if key.startswith(IGNORED_BY[method])]:
+        terminal.say(f"No effect with features.method={method}: {', '.join(idle)}.")
 
 
 def _summary(outcomes: list[Outcome]) -> dict[str, Any]:

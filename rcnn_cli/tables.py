@@ -92,10 +92,11 @@ def check_text(found: dict[str, Any]) -> str:
             f"  images       {places(dataset['images_in'], dataset['root'])}",
             f"  splits       {splits} (from {dataset['splits_from']})",
         ]
-    sides = [f"{found[side]['split']} ({found[side]['images']:,})" for side in ("train", "test")]
+    use = "Training on {split} ({images:,} images)".format(**found["train"])
+    use += ", scoring on {split} ({images:,}).".format(**found["test"])
     rows = [[name, *map(round, each.values())] for name, each in found["classes"].items()]
-    header = ["objects", *sides, "smallest px", "median px", "largest px"]
-    return "\n".join([*lines, "", table(header, rows), "", *found["notes"]])
+    header = ["class", "training objects", "test objects", "smallest px", "median px", "largest px"]
+    return "\n".join([*lines, use, "", table(header, rows), "", *found["notes"]])
 
 
 def cache_text(sizes: dict[str, Any]) -> str:

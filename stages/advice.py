@@ -1,6 +1,7 @@
 """What a user should hear before a long run, and after proposals that miss too much."""
 
 import shutil
+from collections import defaultdict
 from typing import Any
 
 from rcnn.errors import RcnnError
@@ -57,21 +58,22 @@ def _duration(seconds: float) -> str:
 
 
 def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -> list[str]:
-    """For each class that the proposals limit: how much, and the setting to try."""
-    warnings = []
+    """The classes that the training proposals limit, grouped by the setting to try."""
+    limited = defaultdict(list)
     for name, recall in coverage["top"]["class_recall"].items():
         if recall >= POOR_RECALL:
             continue
         uncapped = coverage["all"]["class_recall"][name]
         if uncapped > recall + 0.05:
-            remedy = f"Raise propose.top: all of them cover {uncapped:.0%}."
+            remedy = "Raise propose.top."
         elif settings.propose.method == "mat":
             remedy = "Try propose.method=selective-search."
         elif settings.propose.mode != "quality":
             remedy = f"Try propose.mode=quality or, if they are small, images.detail={2 * detail}."
         else:
             remedy = f"If they are small, try images.detail={2 * detail}."
-        warnings.append(
-            f"Proposals cover only {recall:.0%} of {name!r}, which caps its AP. {remedy}"
-        )
-    return warnings
+        limited[remedy].append(f"{recall:.0%} of {name!r}")
+    return [
+        f"Proposals cover only {', '.join(shares)} in training, which caps AP. {remedy}"
+        for remedy, shares in limited.items()
+    ]

@@ -51,22 +51,23 @@ class Cache:
         with self.exclusively():
             if not (self.folder / CACHE_MARK).exists():
                 (self.folder / CACHE_MARK).touch()
-            if not read_notes(self._record(run)):
+            if not read_notes(self.record(run)):
                 self._claim(run, {})
 
     def claim_shelves(self, run: Path) -> None:
         """Before computing: should the run be killed, all that it may have written stays in use."""
-        self._claim(run, read_notes(self._record(run))["shelves"] | dict.fromkeys(self._shelves))
+        self._claim(run, read_notes(self.record(run))["shelves"] | dict.fromkeys(self._shelves))
 
     def claim_slots(self, run: Path) -> None:
         """Once done: the run uses the slots that it has asked for, and no others."""
         self._claim(run, {name: sorted(shelf.keys) for name, shelf in self._shelves.items()})
 
     def _claim(self, run: Path, shelves: dict[str, Any]) -> None:
-        if read_notes(self._record(run)) != (record := {"run": str(run), "shelves": shelves}):
-            write_text(self._record(run), json.dumps(record))
+        record = {"run": str(run), "cache": str(self.folder), "shelves": shelves}
+        if read_notes(self.record(run)) != record:
+            write_text(self.record(run), json.dumps(record))
 
-    def _record(self, run: Path) -> Path:
+    def record(self, run: Path) -> Path:
         return self.folder / "runs" / f"{fingerprint(str(run))}.json"
 
 

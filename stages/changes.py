@@ -1,6 +1,5 @@
 """Saying in words how a stage's settings and files differ from when it last ran."""
 
-import json
 from typing import Any
 
 NAMED = 3
@@ -9,8 +8,10 @@ NAMED = 3
 def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     reasons = ["rcnn was upgraded"] if then["version"] != now["version"] else []
     for key, value in now["settings"].items():
-        if _shown(old := then["settings"].get(key, value)) != _shown(value):
-            reasons.append(f"{key}: {_shown(old)} → {_shown(value)}")
+        if as_typed(old := then["settings"].get(key, value)) != as_typed(value):
+            reasons.append(f"{key}: {as_typed(old)} → {as_typed(value)}")
+    if reasons and then["settings"].keys() != now["settings"].keys():
+        return reasons  # another method, which reads other files
     before, after = then["files"], now["files"]
     groups = {
         "changed": [name for name in after if before.get(name, after[name]) != after[name]],
@@ -24,5 +25,10 @@ def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return reasons
 
 
-def _shown(value: Any) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value)
+def as_typed(value: Any) -> str:
+    """A setting's value as it would follow `--set KEY=`."""
+    if isinstance(value, dict):
+        value = [f"{old}:{new}" for old, new in value.items()]
+    if isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    return (str(value).lower() if isinstance(value, bool) else str(value)) or '""'

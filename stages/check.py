@@ -55,6 +55,11 @@ class CheckedData:
         ):
             if not members and not self.problems:
                 self.problems.append(f"The split {name!r} has no usable image. Add labelled ones.")
+        if not self.problems and not any(any(self.facts(s).sizes) for s in self.train):
+            self.problems.append(
+                f"The split {selection.train_split!r} has no labelled objects of 2 pixels or more. "
+                "Label some, with coordinates in pixels rather than from 0 to 1."
+            )
 
     @property
     def faults(self) -> list[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from rcnn.dataset.facts import median
+from rcnn.dataset.files import normal
 from rcnn.dataset.sample import Sample
 from rcnn.settings import Data
 from stages.check import CheckedData
@@ -21,7 +22,10 @@ def report(data: CheckedData, settings: Data) -> dict[str, Any]:
                 "annotations_in": _folders([s.annotation_path for s in dataset.images]),
                 "images_in": _folders([s.image_path for s in dataset.images]),
                 "splits_from": dataset.splits.source,
-                "splits": {name: len(each) for name, each in dataset.splits.usual().items()},
+                "splits": {
+                    name: sum(bool(s.annotation_path) for s in each) or len(each)
+                    for name, each in dataset.splits.usual().items()
+                },
             }
             for dataset in data.datasets
         ],
@@ -40,24 +44,24 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     counts = {name: each["train"] + each["test"] for name, each in _classes(data).items()}
     learnable = {n for s in data.train for n, size in zip(*_objects(data, s), strict=True) if size}
     unlisted = {s for dataset in data.datasets for s in dataset.unlabelled} - facts.keys()
-    in_no_split = {sample for dataset in data.datasets for sample in dataset.images}.difference(
-        selection.train,
-        selection.test,
-        *(m for d in data.datasets for m in d.splits.usual().values()),
-    )
+    reserved = (s for dataset in data.datasets[1:] for s in dataset.splits.usual().get("test", []))
+    placed = {*selection.train, *selection.test, *reserved}
+    unused = [s.id for dataset in data.datasets for s in dataset.images if s not in placed]
     doubtful = [sample.id for sample, each in facts.items() if each.turn_in_doubt]
 
     totals = {
         "Boxes clipped to their image": sum(each.clipped for each in facts.values()),
         "Stray clicks, never trained on": sum(each.sizes.count(0) for each in facts.values()),
         "Images without XML, left out (data.background=true uses them)": len(unlisted),
-        "Annotated images in no split, left out": len(in_no_split),
         "Images labelled without their EXIF turn": sum(each.as_stored for each in facts.values()),
         "Images on both sides of per-class lists, kept for training": first.moved_to_train,
         "Copies of training images, left out of val": data.copies_left_out,
     }
     lists = {
-        "Faulty images, left out": data.skipped if settings.skip_bad else [],
+        "Annotated images in neither split, left out (list them to use them)": unused,
+        "Images paired by <filename>, since none has the XML's name": [
+            sample.id for sample in data.samples if _is_paired_by_filename(sample)
+        ],
         "Images whose EXIF turn was assumed (see them with `rcnn check --draw`)": doubtful,
         "Test images that are also trained on": [sample.id for sample in data.seen_in_training()],
         "Classes with no training object, so AP 0": [n for n in counts if n not in learnable],
@@ -68,6 +72,9 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     }
     lines = [f"{label}: {total:,}." for label, total in totals.items() if total]
     lines += [f"{label}: {_some(names)}." for label, names in lists.items() if names]
+    if settings.skip_bad and data.faults:
+        lines.append(f"Faulty images, left out: {len(data.skipped):,}.")
+        lines += [f"  {fault}" for fault in data.faults[:NAMED]]
     if first.is_seeded:
         lines.insert(0, "There are no splits, so a fifth of the images, chosen by name, is val.")
     elif selection.test_split == "val" and "test" not in first.usual():
@@ -75,6 +82,13 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     if data.test and not any(sample.annotation_path for sample in data.test):
         lines.append("The test split has no labels. For a score, choose another --test-split.")
     return lines
+
+
+def _is_paired_by_filename(sample: Sample) -> bool:
+    if not sample.annotation_path:
+        return False
+    stem = normal(str(sample.image_path)).rpartition("/")[2].rpartition(".")[0]
+    return not normal(sample.annotation_path).rpartition("/")[2].startswith(f"{stem}.")
 
 
 def _objects(data: CheckedData, sample: Sample) -> tuple[list[str], list[float]]:

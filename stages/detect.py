@@ -39,7 +39,7 @@ class Detect(PerImageStage):
     def samples(self) -> list[Sample]:
         return self.run.data.test
 
-    def slots(self, sample: Sample) -> list[Slot]:
+    def find_slots(self, sample: Sample) -> list[Slot]:
         inputs = self.extract.proposals_digests(sample)
         return [self._shelves[0].slot(*inputs, *(slot.digest for slot in self._parts))]
 

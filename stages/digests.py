@@ -38,7 +38,7 @@ class Digests:
             settled = time.time_ns() - stat.st_ctime_ns > SETTLE_NS
             digest = file_digest(path)
         except OSError as error:
-            raise RcnnError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
+            raise RcnnError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         if settled:
             memo[name] = stamp, digest
             self._changed.add(parent)

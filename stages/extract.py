@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -65,6 +66,11 @@ class Extract(PerImageStage):
             self.worker()  # refuses a backbone that cannot give what is asked
             network = self.backbone.network
             self.run.console.say(f"The backbone runs on {network.device} in {network.precision}.")
+
+    def release(self) -> None:
+        for holder, name in ((self, "_describer"), (self.backbone, "network")):
+            vars(holder).pop(name, None)  # cached properties, which load again if asked
+        gc.collect()
 
     def threads(self) -> int:
         """Two more than the network needs, which decode and write meanwhile."""

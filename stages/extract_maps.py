@@ -37,7 +37,7 @@ class ExtractMaps(Extract):
     def files(self) -> dict[str, str]:
         return super().files() | self.run.data.image_files(self.run.data.samples)
 
-    def slots(self, sample: Sample) -> list[Slot]:
+    def find_slots(self, sample: Sample) -> list[Slot]:
         return [self._shelf.slot(self.backbone.slot.digest, self.run.data.image_digests[sample])]
 
     def proposals_digests(self, sample: Sample) -> list[str | None]:
@@ -47,7 +47,7 @@ class ExtractMaps(Extract):
         from stages.feature_files import stored_bytes
 
         image = self.run.data.read(samples[-1])
-        seconds, maps = timed(lambda: self._mapper(image))
+        seconds, maps = timed(lambda: self._describer(image))
         side_by_side = self.run.hardware.workers if self.backbone.network.on_cpu else 1
         arrays = [each for scales in maps.layers.values() for each in scales]
         seconds *= min(len(maps.input_hws) / side_by_side, 1)
@@ -56,7 +56,7 @@ class ExtractMaps(Extract):
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_maps
 
-        mapper = self._mapper
+        mapper = self._describer
 
         def work(sample: Sample) -> None:
             maps = mapper(self.run.data.read(sample))
@@ -66,7 +66,7 @@ class ExtractMaps(Extract):
         return work
 
     def get_ready_to_read(self) -> None:
-        self._fully_connected = self._mapper if self.run.settings.features.reads_fc else None
+        self._fully_connected = self._describer if self.run.settings.features.reads_fc else None
 
     @contextmanager
     def open_regions(self, sample: Sample, with_objects: bool = False) -> Iterator[Regions]:
@@ -82,7 +82,7 @@ class ExtractMaps(Extract):
         yield boxes, PooledRegions(maps, boxes, pooling, self._fully_connected), maps.image_hw
 
     @cached_property
-    def _mapper(self) -> MappedImages:
+    def _describer(self) -> MappedImages:
         from rcnn.features.maps import MappedImages
 
         return MappedImages(self.backbone.network, self.run.settings)

@@ -28,7 +28,7 @@ class ExtractWarps(Extract):
     def files(self) -> dict[str, str]:
         return super().files() | self.run.data.label_files(self.run.data.train)
 
-    def slots(self, sample: Sample) -> list[Slot]:
+    def find_slots(self, sample: Sample) -> list[Slot]:
         """The proposals' file, and for a training image the objects' too."""
         proposals, objects = self._shelves
         inputs = self.backbone.slot.digest, self.run.data.image_digests[sample]
@@ -49,16 +49,16 @@ class ExtractWarps(Extract):
             return Cost()
         busiest = max(trials, key=lambda sample: len(trials[sample]))
         batches = self.run.hardware.workers if self.backbone.network.on_cpu else 1
-        boxes = np.resize(trials[busiest], (self._describe.batch * batches, 4))
+        boxes = np.resize(trials[busiest], (self._describer.batch * batches, 4))
         image = self.run.data.read(busiest)
-        seconds, features = timed(lambda: self._describe(image, boxes))
+        seconds, features = timed(lambda: self._describer(image, boxes))
         trial = Cost(seconds, stored_bytes(features.values()))
         return trial.times(regions / len(trials) * len(wanted) / len(boxes))
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_features
 
-        describe = self._describe
+        describe = self._describer
 
         def work(sample: Sample) -> None:
             image = self.run.data.read(sample)
@@ -90,7 +90,7 @@ class ExtractWarps(Extract):
             yield boxes, Table(*files), tuple(files[0].attrs["image_hw"])
 
     @cached_property
-    def _describe(self) -> WarpedRegions:
+    def _describer(self) -> WarpedRegions:
         from rcnn.features.warped import WarpedRegions
 
         return WarpedRegions(self.backbone.network, self.run.settings.features)

@@ -51,3 +51,9 @@ def read_notes(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return {}
+
+
+def followed(path: str, anchor_then: str, anchor_now: Path) -> str:
+    """Where `path` is, given that it may have moved or been renamed along with its anchor."""
+    moved = os.path.normpath(anchor_now / os.path.relpath(path, anchor_then))
+    return moved if not os.path.exists(path) and os.path.exists(moved) else path

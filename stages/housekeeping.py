@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rcnn.dataset.files import CACHE_MARK
 from rcnn.errors import RcnnError
 from stages.cache import Cache
-from stages.files import read_notes
+from stages.files import followed, read_notes
 from stages.locks import HOLDER, holding_run
 
 # Only files with such names are ever removed: finished, checkpointed and half-written ones.
@@ -33,15 +33,21 @@ class Housekeeper:
             raise RcnnError(f"There is no cache in {cache.folder}. Name one with --cache.")
         self.cache, self._still_uses = cache, still_uses
 
-    def claims(self) -> dict[Path, dict[str, list[str] | None]]:
-        """For each live run, the keys that it uses on each shelf; None for the whole shelf."""
-        records = map(read_notes, sorted(self.cache.folder.glob("runs/*.json")))
-        claims = {Path(record["run"]): record["shelves"] for record in records if record}
-        return {run: shelves for run, shelves in claims.items() if self._still_uses(run)}
+    def claims(self) -> list[tuple[Path, dict[str, list[str] | None]]]:
+        """Each live run, and the keys that it uses on each shelf; None for the whole shelf."""
+        return [(run, shelves) for run, shelves in self._records() if self._still_uses(run)]
+
+    def _records(self) -> Iterator[tuple[Path, dict[str, list[str] | None]]]:
+        for path in sorted(self.cache.folder.glob("runs/*.json")):
+            if record := read_notes(path):
+                run = Path(followed(record["run"], record["cache"], self.cache.folder))
+                # A run that has worked since it moved has a newer record.
+                if str(run) == record["run"] or not self.cache.record(run).exists():
+                    yield run, record["shelves"]
 
     def files(self) -> Iterator[Stored]:
         used: set[tuple[str, str | None]] = set()
-        for shelves in self.claims().values():
+        for _, shelves in self.claims():
             for shelf, keys in shelves.items():
                 used.update([(shelf, None)] if keys is None else ((shelf, key) for key in keys))
         for path in sorted(self.cache.folder.glob("*/*/*")):
@@ -54,9 +60,9 @@ class Housekeeper:
 
     def prune(self) -> list[Stored]:
         with self.cache.exclusively(), ExitStack() as runs:
-            for record in map(read_notes, self.cache.folder.glob("runs/*.json")):
-                if record and Path(record["run"], HOLDER).exists():
-                    runs.enter_context(holding_run(Path(record["run"])))
+            for run, _ in self._records():
+                if (run / HOLDER).exists():
+                    runs.enter_context(holding_run(run))
             unused = [file for file in self.files() if not file.used]
             for file in unused:
                 file.path.unlink()

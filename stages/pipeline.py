@@ -76,10 +76,18 @@ class Pipeline:
                 cache.claim_shelves(run.out)
                 with one_core_each():
                     stage.compute()
+                stage.release()
                 return_freed_memory()
             for output in stage.outputs():
                 self.directory.publish(output)
-            self.directory.remember(stage.name, stage.sources | {"lineage": stage.lineage})
+            self.directory.remember(
+                stage.name,
+                stage.sources
+                | {
+                    "lineage": stage.lineage,
+                    "needs": {need.name: need.lineage for need in stage.needs},
+                },
+            )
             report, seconds = stage.report(), time.perf_counter() - started
             yield Outcome(stage.name, missing, total - missing, seconds, report)
         self._ask_for_every_slot(self.stages[1:] if len(stages) < len(self.stages) else [])
@@ -100,8 +108,13 @@ class Pipeline:
                 elif not missing:
                     reasons.append(f"{' and '.join(absent)} must be written from the cache")
                 elif not reasons:
-                    has_run = stage.name in self.directory.sources
-                    reasons.append("an earlier stage changed" if has_run else "not finished yet")
+                    then = self.directory.sources.get(stage.name, {}).get("needs", {})
+                    changed = [
+                        n.name for n in stage.needs if then.get(n.name, n.lineage) != n.lineage
+                    ]
+                    reasons.append(
+                        f"{' and '.join(changed)} changed" if changed else "not finished yet"
+                    )
             statuses[stage.name] = Status(stage.name, not reasons, total - missing, total, reasons)
         return list(statuses.values())
 

@@ -32,7 +32,7 @@ class Propose(PerImageStage):
     def slot(self, sample: Sample) -> Slot:
         return self._slots[sample]
 
-    def slots(self, sample: Sample) -> list[Slot]:
+    def find_slots(self, sample: Sample) -> list[Slot]:
         return [self.slot(sample)]
 
     def read(self, sample: Sample) -> Boxes:

@@ -1,7 +1,7 @@
 """What every stage tells the pipeline about itself."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -64,6 +64,9 @@ class Stage:
     def compute(self) -> None:
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Let go of what only computing needed."""
+
     def report(self) -> Any:
         """Figures for the user, once it is up to date."""
 
@@ -93,8 +96,21 @@ class PerImageStage(Stage):
     def samples(self) -> list[Sample]:
         return self.run.data.samples
 
-    def slots(self, sample: Sample) -> Sequence[Slot]:
+    def find_slots(self, sample: Sample) -> list[Slot]:
         raise NotImplementedError
+
+    def slots(self, sample: Sample) -> list[Slot]:
+        """`find_slots`, remembered once their inputs exist."""
+        if sample not in self._settled:
+            slots = self.find_slots(sample)
+            if not all(slot.key for slot in slots):
+                return slots
+            self._settled[sample] = slots
+        return self._settled[sample]
+
+    @cached_property
+    def _settled(self) -> dict[Sample, list[Slot]]:
+        return {}
 
     def worker(self) -> Callable[[Sample], None]:
         """Load what all images share, and return the function that fills an image's slots."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rcnn.errors import RcnnError
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
 from stages.run import Run
@@ -39,13 +38,6 @@ class Trainer(Stage):
         return {"the training list": listing(self.run.data.train)} | self.run.data.label_files(
             self.run.data.train
         )
-
-    def prepare(self) -> None:
-        if not self.classes:
-            raise RcnnError(
-                f"The split {self.run.selection.train_split!r} has no labelled objects. "
-                "Label some, or choose another --train-split."
-            )
 
     def slots(self) -> tuple[Slot, Slot]:
         """For the weights and for the report."""

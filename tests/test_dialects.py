@@ -113,12 +113,36 @@ DIALECTS = {
     "named-folders-and-strays": (
         {
             **labelled("train2017", "train2017", "a"),
-            **labelled("my_val", "my_val", "b"),
+            **labelled("ValSet", "ValSet", "b"),
             **labelled(".", ".", "example"),
             "test.txt": "remember to try this",
         },
         ["train2017/a"],
-        ["my_val/b"],
+        ["ValSet/b"],
+    ),
+    "a-family-of-folders": (
+        labelled("cells_train", "cells_train", "a") | labelled("cells_test", "cells_test", "b"),
+        ["cells_train/a"],
+        ["cells_test/b"],
+    ),
+    "class-folders": (
+        {
+            **labelled("train station", "train station", "a"),
+            **labelled("test_tube", "test_tube", "b"),
+            **labelled("masks", "masks", "c"),
+        },
+        None,
+        ["masks/c", "test_tube/b", "train station/a"],
+    ),
+    "homemade-lists": (
+        {**labelled(".", ".", *"ab"), "train_list.txt": "a.jpg,1", "eval.txt.txt": "b;-1"},
+        ["a"],
+        ["b"],
+    ),
+    "cvat-default-and-test": (
+        {**labelled(".", ".", *"ab"), "ImageSets/default.txt": "a", "ImageSets/Test.txt": "b"},
+        ["a"],
+        ["b"],
     ),
     "a-project-called-training": (
         labelled("training data", "training data", *"ab"),
@@ -207,6 +231,7 @@ def test_declared_encodings(tmp_path, encoding):
         ('<!DOCTYPE a [<!ENTITY e "x">]>' + annotation(("&e;", 1, 1, 9, 9)), "entity &e;"),
         (annotation(("cat", 9, 1, 2, 9)), "object 1: its corners are reversed"),
         (annotation(("cat", 1, 1, 9, 9), ("cat", 70, 1, 80, 9)), "object 2: it is outside"),
+        (annotation(("cat", -30, 1, 0, 9)), "it is outside"),
         (annotation(("cat", "1,5", 1, 9, 9)), "'1,5' is not a number"),
         (annotation(("cat", "nan", 1, 9, 9)), "'nan' is not a number"),
         (annotation(("", 1, 1, 9, 9)), "no <name>"),
@@ -284,6 +309,17 @@ def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path, here, there):
     files = labelled(here, here, "a") | {f"{here}/b.xml": XML, f"{there}/b.jpg": picture}
     files |= labelled(there, there, "c") if "clip" in there else {}
     assert "has no image" in open_dataset(export(tmp_path, files)).images[1].fault
+
+
+def test_a_list_that_matches_nothing_is_not_replaced_by_a_seeded_split(tmp_path):
+    files = {**labelled(".", ".", "007", "008"), "train.txt": "7", "val.txt": "8"}
+    with pytest.raises(RcnnError, match="lists '7'"):
+        open_dataset(export(tmp_path, files)).split("train")
+
+
+def test_objects_inside_a_wrapper_are_read(tmp_path):
+    xml = XML.replace("<object>", "<objects><object>").replace("</object>", "</object></objects>")
+    assert one(tmp_path, xml).names == ["cat"]
 
 
 def test_ids_can_always_be_written_on_a_line(tmp_path):

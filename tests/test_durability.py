@@ -15,7 +15,7 @@ import rcnn.regression
 import rcnn.svm.mining
 from rcnn.dataset.shapes import write_shapes
 from tests.kills import survive
-from tests.project import computed, contents, outputs, rcnn_json, refusal, sets
+from tests.project import Project, computed, contents, outputs, rcnn_json, refusal, sets
 from tests.project import rcnn as command
 
 
@@ -150,6 +150,13 @@ def test_pruning_spares_the_work_of_an_interrupted_run(project, monkeypatch):
     project.refusal("all", "--device", "cpu", *sets("propose.top=20"))
     rcnn_json("cache", "prune", "--out", project.out)
     assert "extract" not in computed(project.run("all"))
+
+
+def test_renaming_the_whole_project_loses_nothing(project):
+    moved = Project(project.root.rename(project.root.with_name("renamed")))
+    assert rcnn_json("cache", "prune", "--out", moved.out)["removed"]["files"] == 0
+    assert computed(moved.run("all", "--recipe", moved.root / "tiny.toml")) == {}
+    assert not project.root.exists()
 
 
 def test_only_a_cache_can_be_pruned(tmp_path):

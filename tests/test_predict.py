@@ -69,6 +69,12 @@ def test_drawing_replaces_only_its_own_pictures(project, tmp_path):
     assert "another --draw" in refusal("predict", project.out, photos, "--draw", photos)
 
 
+@pytest.mark.parametrize("folder", ["Annotations", "new"])
+def test_drawings_stay_out_of_a_dataset(project, folder):
+    arguments = project.out, project.image(0), "--draw", project.voc / folder
+    assert "another --draw" in refusal("predict", *arguments)
+
+
 def test_hidden_files_and_drawings_are_not_input(project, tmp_path):
     for name in ("a.jpg", "._a.jpg"):
         shutil.copy(project.image(0), tmp_path / name)
@@ -81,6 +87,18 @@ def test_one_bad_photo_does_not_cost_the_others(project, tmp_path):
     (tmp_path / "bad.jpg").write_text("not a picture")
     result = command("predict", project.out, tmp_path / "bad.jpg", project.image(0))
     assert result.exit_code == 1 and "bad.jpg" in result.stderr and "000000.jpg" in result.stdout
+
+
+def test_an_outdated_model_is_pointed_to(project):
+    project.run("train-svm", "--set=svm.c=0.01")
+    assert "previous/model" in refusal("predict", project.out / "model", project.image(0))
+    assert project.run("status")["stages"]["detect"]["reasons"] == ["train-svm changed"]
+
+
+def test_an_empty_answer_names_the_best_box(project):
+    assert (
+        "the best is" in command("predict", project.out, project.image(0), "--threshold", 1).stdout
+    )
 
 
 def test_missing_and_damaged_models(project, tmp_path):

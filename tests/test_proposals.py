@@ -189,7 +189,7 @@ def test_flat_and_tiny_images(shape, count):
 def test_wrong_arguments_are_explained():
     with pytest.raises(rcnn.RcnnError, match="RGB uint8"):
         rcnn.selective_search(np.zeros((30, 30)))
-    with pytest.raises(rcnn.RcnnError, match="single, fast, quality"):
+    with pytest.raises(rcnn.RcnnError, match="'single', 'fast' or 'quality'"):
         rcnn.selective_search(blotches(0), "quick")
 
 

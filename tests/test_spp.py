@@ -46,6 +46,12 @@ def test_only_the_maps_own_settings_rerun_the_backbone(project, tweak, first):
     assert outputs(project.out) == project.clean_outputs(*MAPS, *sets(tweak), "--workers", 3)
 
 
+def test_status_blames_the_method_alone_and_idle_settings_are_named(project):
+    reasons = project.run("status", *MAPS)["stages"]["extract"]["reasons"]
+    assert reasons[0] == "features.method: warp → map" and "added" not in str(reasons)
+    assert "No effect" in command("status", "--out", project.out, *sets("pooling.grids=2")).stderr
+
+
 def test_editing_a_label_extracts_nothing(project):
     project.run("all", *MAPS)
     project.annotation(0).write_text(annotation(("disc", 9, 9, 60, 60)))

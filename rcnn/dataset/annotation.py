@@ -34,7 +34,7 @@ class Annotation(NamedTuple):
 def read_annotation(path: str) -> Annotation:
     root = _parse(path)
     objects, faults = [], []
-    for number, element in enumerate(root.iterchildren("{*}object"), 1):
+    for number, element in enumerate(root.iter("{*}object"), 1):
         try:
             objects += _objects(element, number)
         except ValueError as error:
@@ -62,7 +62,9 @@ def _parse(path: str) -> etree._Element:
     except OSError as error:
         raise RcnnError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
     except etree.XMLSyntaxError as error:
-        remedy = "Repair the XML there; a bare & or < must be written &amp; or &lt;."
+        remedy = "Repair the XML there, or export it again."
+        if "entity" in error.msg.lower():
+            remedy = "Write a bare & as &amp;."
         if "encoding" in error.msg.lower():
             remedy = "Save it as UTF-8, or declare its encoding in the first line."
         raise RcnnError(f"{path}: {error.msg.strip()}. {remedy}") from error

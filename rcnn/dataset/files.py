@@ -10,7 +10,7 @@ from rcnn.errors import RcnnError
 
 IMAGE_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "avif")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-PAINTED = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?|masks", re.IGNORECASE)
+PAINTED = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?|masks?", re.IGNORECASE)
 
 # Files by which we know our own folders.
 CACHE_MARK, RUN_MARK, DRAWINGS_MARK = ".rcnn-cache", "rcnn.log", ".rcnn-drawings"
@@ -23,9 +23,11 @@ SPLIT_NAMES = {
     "val": "val",
     "valid": "val",
     "validation": "val",
+    "eval": "val",
     "test": "test",
     "testing": "test",
 }
+FILLER = re.compile(r"(data)?sets?|data|lists?|ids|txt|im(age|g)s?|labels?|annotations?|bbox|voc")
 
 
 class File(NamedTuple):
@@ -46,12 +48,22 @@ def normal(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def split_in_name(name: str) -> tuple[str, str] | None:
+    """The split that a folder or list is named for, and the rest of the name, but for filler.
+
+    "TrainSet" gives ("train", ""), "cells_valid" ("val", "cells") and "test tube" ("test", "tube").
+    """
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    splits = [SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES]
+    rest = [word for word in words if word not in SPLIT_NAMES and not FILLER.fullmatch(word)]
+    return (splits[0], " ".join(rest)) if len(splits) == 1 else None
+
+
 @cache
-def split_of(folders: tuple[str, ...]) -> str | None:
-    """The split that a folder is named for: "valid", or failing that "ILSVRC2013_DET_val"."""
-    exact = [SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES]
-    words = [word for name in folders for word in re.findall("[a-z]+", name.lower())]
-    return next(reversed(exact or [SPLIT_NAMES[w] for w in words if w in SPLIT_NAMES]), None)
+def split_of(folders: tuple[str, ...]) -> tuple[str, str] | None:
+    """That of the deepest folder with the plainest name."""
+    named = [found for name in reversed(folders) if (found := split_in_name(name))]
+    return min(named, key=lambda found: bool(found[1]), default=None)
 
 
 def find_files(root: str) -> Files:
@@ -66,6 +78,7 @@ def find_files(root: str) -> Files:
             raise RcnnError(f"Cannot list {path}: {error.strerror}. Allow or move it.") from error
         if folders and any(e.name in (CACHE_MARK, RUN_MARK, DRAWINGS_MARK) for e in entries):
             return
+        painted &= not any(e.name.endswith(".xml") for e in entries)  # a class may be "masks"
         for entry in entries:
             name = normal(entry.name)
             stem, _, suffix = name.rpartition(".")

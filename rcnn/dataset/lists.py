@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rcnn.dataset.files import SPLIT_NAMES, File, normal
+from rcnn.dataset.files import SPLIT_NAMES, File, normal, split_in_name
 from rcnn.dataset.pairing import without_image_suffix
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 
-FLAG_COLUMN = re.compile(r"\s+[-+]?\d+$")
+FLAG_COLUMN = re.compile(r"[\s,;]+[-+]?\d+$")
 
 
 def usual_name(name: str) -> str:
@@ -26,10 +26,17 @@ def find_lists(texts: list[File]) -> dict[str, str]:
             below[text.folders[names.index("imagesets") + 1 :]].append(text)
     main = next((key for key in below if "/".join(key).lower() in ("main", "det")), ())
     if not below:  # then lists lie loose, and only their names tell them from other text
-        loose = [text for text in texts if text.stem.lower() in SPLIT_NAMES]
+        loose = [text for text in texts if _plain_split(text.stem)]
         below[main] = sorted(loose, key=lambda text: -len(text.folders))
     lists = {"/".join([*key, text.stem]): text.path for key in below for text in below[key]}
-    return lists | {usual_name(text.stem): text.path for text in below[main]}
+    by_meaning = {split: text.path for text in below[main] if (split := _plain_split(text.stem))}
+    return lists | by_meaning | {usual_name(text.stem): text.path for text in below[main]}
+
+
+def _plain_split(stem: str) -> str | None:
+    """For "train_list", "train.txt" or "val2017", but not "cat_train" or ILSVRC's "train_7"."""
+    found = split_in_name(stem)
+    return found[0] if found and not found[1] and not re.search(r"_\d{1,3}$", stem) else None
 
 
 def read_lines(path: str) -> list[str]:

@@ -71,10 +71,13 @@ class _Index:
 
 def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
     """XML of other kinds is left out, unless it is named after an image."""
+    if not images:
+        fault = "There are annotations but no images. Give --voc a folder that holds both."
+        return [Pair(annotation, None, fault) for annotation in annotations]
     index, pairs = _Index(images), []
     for annotation in annotations:
         found = index.nearest(annotation.stem, annotation.folders)
-        if images and not found:
+        if not found:
             if (name := _named_image(annotation)) is None:
                 continue
             found = index.nearest(name, annotation.folders)
@@ -89,7 +92,7 @@ def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
 
 
 def _without_image(annotation: File) -> Pair:
-    fault = f"has no image. Add {annotation.stem}.jpg to the dataset, or remove the file."
+    fault = f"has no image. Add {annotation.stem}.jpg or .png, in that very case, or remove it."
     return Pair(annotation, None, f"{annotation.path} {fault}")
 
 
@@ -107,7 +110,7 @@ def _without_namesakes(pairs: list[Pair]) -> list[Pair]:
     def is_astray(start: tuple[str, ...], end: tuple[str, ...]) -> bool:
         # Only the kinship of the folders counts here, not the tie-breakers.
         length = _distance(start, end)[:3]
-        across_splits = len({split_of(start), split_of(end)} - {None}) > 1
+        across_splits = len({found[0] for found in map(split_of, (start, end)) if found}) > 1
         return length > nearest_from[start][:3] and (across_splits or length > nearest_to[end][:3])
 
     astray = {route for route in routes if is_astray(*route)}

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from functools import cached_property
 
-from rcnn.dataset.files import SPLIT_NAMES, File, split_of
+from rcnn.dataset.files import File, split_of
 from rcnn.dataset.lists import Finder, find_lists, read_lines, usual_name
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
@@ -39,6 +39,7 @@ class Splits:
                 break
         if splits.keys() - TRAINING or self._from_folders():
             return " and ".join(sources), splits
+        self.moved_to_train = 0
         return "a seeded split", self._seeded(splits.get("trainval") or splits.get("train"))
 
     @property
@@ -86,9 +87,11 @@ class Splits:
         if name in self._lists or os.path.isabs(name):
             return self._listed(self._lists.get(name, name))
         names = sorted({*usual, *(n for n in self._lists if "_" not in n and "/" not in n)})
+        remedy = f"choose --train-split and --test-split from: {', '.join(names)}"
+        if len(names) < 2:
+            remedy = "give --voc the one split's own folder to have that divided"
         raise RcnnError(
-            f"{self._root} has no split {name!r}. Add a list or folder of that name, or choose "
-            f"--train-split and --test-split from: {', '.join(names) or 'none'}."
+            f"{self._root} has no split {name!r}. Add that list or folder, or {remedy}."
         )
 
     def _listed(self, path: str) -> list[Sample]:
@@ -102,12 +105,12 @@ class Splits:
         return self._read[path]
 
     def _from_lists(self) -> dict[str, list[Sample]]:
-        def is_a_list(path: str) -> bool:
-            """A loose test.txt may be anybody's note."""
-            return "imagesets" in path.lower() or any(not s.fault for s in self._listed(path))
-
-        paths = {name: self._lists[name] for name in USUAL if name in self._lists}
-        return {name: self._listed(path) for name, path in paths.items() if is_a_list(path)}
+        splits = {name: self._listed(self._lists[name]) for name in USUAL if name in self._lists}
+        if splits and not splits.keys() & TRAINING and "default" in self._lists:
+            splits["train"] = self._listed(self._lists["default"])  # CVAT's unnamed subset
+        if self._from_folders():  # then a test.txt that names no image is somebody's note
+            return {name: each for name, each in splits.items() if not all(s.fault for s in each)}
+        return splits
 
     def _from_class_lists(self) -> dict[str, list[Sample]]:
         merged: dict[str, dict[Sample, None]] = defaultdict(dict)
@@ -115,6 +118,8 @@ class Splits:
             prefix, _, split = name.rpartition("_")
             if prefix and "/" not in name and split in USUAL:
                 merged[split] |= dict.fromkeys(self._listed(path))
+        if "test" in merged and not merged.keys() & TRAINING:  # a class such as "rapid_test"
+            return {}
         # VoTT splits each class by itself, so an image of two classes can fall on both sides.
         for sample in merged["val"].keys() & merged["train"].keys():
             del merged["val"][sample]
@@ -122,17 +127,23 @@ class Splits:
         return {split: list(members) for split, members in merged.items()}
 
     def _from_folders(self) -> dict[str, list[Sample]]:
-        splits: dict[str | None, list[Sample]] = defaultdict(list)
+        # "cells_train" and "cells_test" are a family, but "train station" and "test tube" are not.
+        families: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
         for sample, file in self._samples.items():
-            splits[split_of(file.folders)].append(sample)
-        labelled = {name for name in splits if any(s.annotation_path for s in splits[name])}
-        found = {name: members for name, members in splits.items() if name}
-        if len(labelled - {None}) > 1:
-            return found
-        # By itself, a folder might hold locomotives, or be a project called "my training data".
+            split, family = split_of(file.folders) or ("", "none")
+            families[family][split].append(sample)
+        labelled = {
+            family: {name for name in splits if any(s.annotation_path for s in splits[name])}
+            for family, splits in sorted(families.items())
+        }
+        for family, names in labelled.items():
+            if len(names) > 1:
+                return dict(families[family])
+        # By itself, a folder is a split only if it is called just that and has all the labels.
+        # Otherwise it may hold trains, or be a project's "training data".
         folders = {name.lower() for file in self._samples.values() for name in file.folders}
-        is_plain = any(SPLIT_NAMES.get(name) in TRAINING for name in folders)
-        return found if is_plain and labelled <= TRAINING else {}
+        alone = not any(names for family, names in labelled.items() if family)
+        return dict(families[""]) if alone and folders & TRAINING else {}
 
     def _seeded(self, listed: list[Sample] | None) -> dict[str, list[Sample]]:
         """An image's side depends on its name alone, so adding others never moves it."""

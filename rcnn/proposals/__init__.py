@@ -1,6 +1,7 @@
 """Region proposals. To add a method, write its module and give it a row in `METHODS`."""
 
 import numpy as np
+from pydantic import ValidationError
 
 from rcnn.arrays import Boxes, Pixels
 from rcnn.boxes import as_boxes, clip
@@ -38,9 +39,11 @@ def selective_search(
 
     The arguments are the `propose` settings of the same names.
     """
-    if mode not in search.MODES:
-        raise RcnnError(f"The mode must be one of {', '.join(search.MODES)}, not {mode!r}.")
-    settings = Propose.model_validate(
-        {"mode": mode, "overlap": overlap, "seed": seed, "max_pixels": max_pixels}
-    )
+    try:
+        settings = Propose.model_validate(
+            {"mode": mode, "overlap": overlap, "seed": seed, "max_pixels": max_pixels}
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RcnnError(f"{problem['loc'][0]}: {problem['msg']}.") from error
     return propose(checked_pixels(image), settings)

@@ -79,11 +79,14 @@ class WorkingSet:
         hardest = np.argsort(-scores[positives:], kind="stable")[: settings.max_negatives or None]
         hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
         kept = np.concatenate([np.arange(positives), positives + hard])
-        self._rows, self._duals, self._ids = [rows[kept]], duals[kept], self._ids[kept]
+        for place, row in enumerate(kept[positives:], positives):  # in place, to spare a copy
+            rows[place] = rows[row]
+        rows.resize((len(kept), rows.shape[1]), refcheck=False)
+        self._rows, self._duals, self._ids = [rows], duals[kept], self._ids[kept]
         self._arrived = 0
         self.report = {
             "positives": positives,
-            "negatives": len(rows) - positives,
+            "negatives": len(signs) - positives,
             "support_vectors": int((signs * scores <= 1).sum()),
             "objective": objective(self.plane, scores, signs, settings),
         }
