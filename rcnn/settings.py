@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 LAYERS = ("pool4", "pool5", "fc6", "fc7")
-THRESHOLD = 0.5  # what a detector shows unless told otherwise: boxes more likely right than wrong
+# The least probability shown by default. F1 peaks at half its best value, which is 0.5 to 0.7.
+THRESHOLD = 0.3
 IGNORED_BY = {  # the beginnings of the settings that each `features.method` does not read
     "warp": ("maps.", "pooling."),
     "map": tuple(f"features.{key}" for key in ("size", "padding", "warp", "pool", "max_pixels")),

@@ -148,6 +148,13 @@ def test_memory_does_not_follow_the_proposals():
     assert peak(400) < 1.5 * peak(50)
 
 
+def test_a_flood_of_negatives_is_refitted_in_mid_round(monkeypatch):
+    monkeypatch.setattr("rcnn.svm.mining.MAX_WAITING_BYTES", 0)
+    _, images = scenes(16, 100)
+    settings = Svm(hard_score=-np.inf, easy_score=9, refit_after=150)  # all are mined, none kept
+    assert train_svms(images, 2, "fc7", settings).reports[0]["negatives"] <= 201
+
+
 def test_features_are_scaled_to_the_mean_norm():
     image = opener([], [], [FAR, FAR], [[3, 4, 0], [0, 9, 12]])
     assert scale_to_norm([image], "fc7", 20, 1).factors.tolist() == [2, 2, 2]

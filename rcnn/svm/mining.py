@@ -21,6 +21,9 @@ from rcnn.svm.solvers import Plane
 from rcnn.svm.working_set import WorkingSet, example_ids
 from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 
+# While the SVMs are weak nearly every negative is hard. Past this much, refits come in mid-round.
+MAX_WAITING_BYTES = 2**29
+
 
 class TrainedSvms(NamedTuple):
     svms: Linear
@@ -61,9 +64,9 @@ def train_svms(
             for k in np.flatnonzero(hard.any(0)):
                 sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
             job.progress()
-        due = [each for each in sets if each.is_due(last_call=numbers.stop == len(images))]
-        if list(thread_map(WorkingSet.refit, due, workers)):
-            return_freed_memory()
+            if sum(each.waiting_bytes for each in sets) > MAX_WAITING_BYTES:
+                _refit([each for each in sets if each.is_due(last_call=False)], workers)
+        _refit([s for s in sets if s.is_due(last_call=numbers.stop == len(images))], workers)
         done += 1
         job.checkpoint.offer(state)
 
@@ -73,6 +76,11 @@ def train_svms(
     held_out = [_joined(planes, scaled, fitted) for planes in zip(*by_class, strict=True)]
     svms = _joined([each.plane for each in sets], scaled, fitted)
     return TrainedSvms(svms, held_out, [each.report for each in sets])
+
+
+def _refit(due: list[WorkingSet], workers: int) -> None:
+    if list(thread_map(WorkingSet.refit, due, workers)):
+        return_freed_memory()
 
 
 def _rounds(images: int, longest: int) -> Iterator[range]:

@@ -35,6 +35,10 @@ class WorkingSet:
     def fitted(self) -> bool:
         return "objective" in self.report
 
+    @property
+    def waiting_bytes(self) -> int:
+        return self._arrived * self._rows[0].shape[1] * self._rows[0].itemsize
+
     def state(self, prefix: str) -> dict[str, Array]:
         self._rows = [np.concatenate(self._rows)]
         notes = json.dumps([self.plane.bias, self.report]).encode()
