@@ -57,6 +57,7 @@ def survive(project, kills, seed=0):
                     os.kill(child, how)
             return int(server.stdout.readline())
 
+        assert attempt("-compiling") == 0
         started = time.perf_counter()
         assert attempt("-unbroken") == 0
         length, expected = time.perf_counter() - started, outputs(project.root / "run-unbroken")
