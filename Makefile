@@ -6,7 +6,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-STAGES := propose extract train-svm train-bbox detect evaluate status check
+STAGES := propose finetune extract train-svm train-bbox train detect evaluate report status check
 
 # The values reach the shell through the environment, so no character in them is ever syntax.
 VARIABLES := VOC VOC2 RECIPE OUT SET CACHE DEVICE WORKERS

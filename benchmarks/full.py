@@ -36,9 +36,12 @@ def main():
 
     print(f"`make all` with nothing to do: {min(idle_seconds(out) for _ in range(5)):.2f} s")
     shutil.copytree(out, work / "tweaked")
-    tweak = rcnn("all", "--out", work / "tweaked", "--set", "svm.c=0.005")
+    key, value = (
+        ("svm.c", 0.005) if "train-svm" in cold["printed"]["stages"] else ("detect.nms", 0.45)
+    )
+    tweak = rcnn("evaluate", "--out", work / "tweaked", "--set", f"{key}={value}")
     print(
-        f"after svm.c: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"
+        f"after {key}: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"
     )
 
 

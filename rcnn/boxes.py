@@ -31,6 +31,12 @@ def clip(boxes: Array, image_hw: tuple[int, ...]) -> Array:
     return np.clip(boxes, 0, np.array([width, height, width, height], boxes.dtype))
 
 
+def mirror(boxes: Array, width: float) -> Array:
+    """The boxes in the image's left-right reflection."""
+    left, top, right, bottom = boxes.T
+    return np.stack([width - right, top, width - left, bottom], axis=1)
+
+
 def paired_iou(a: Array, b: Array) -> Array:
     """Intersection over union of boxes whose leading axes broadcast; 0 where both are empty."""
     width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])

@@ -7,7 +7,7 @@ import numpy as np
 from rcnn.arrays import Array
 from rcnn.dataset.labels import Labels
 from rcnn.detection import Candidates, Sigmoids, split_results
-from rcnn.scoring import HIT, IGNORED, NO_OBJECTS, judge_class, objects_by_class
+from rcnn.scoring import HIT, IGNORED, judge
 
 MIN_HITS = 20  # a class with fewer takes the sigmoid of all the classes together
 MIN_SLOPE = 0.1  # any rising sigmoid keeps the ranking
@@ -20,9 +20,9 @@ def calibrate(images: Iterable[tuple[Candidates, Labels]], classes: list[str]) -
     for number, (candidates, labels) in enumerate(images):
         truth[str(number)] = labels
         found.append((str(number), candidates.survivors()))
-    objects, examples = objects_by_class(truth), []
-    for name, results in split_results(found, classes).items():
-        scores, verdicts = judge_class(list(truth), results, objects.get(name, NO_OBJECTS), 0.5)
+    judged, examples = judge(truth, split_results(found, classes)), []
+    for name in classes:
+        scores, verdicts = judged[name].scores, judged[name].verdicts(0.5)
         examples.append((scores[verdicts != IGNORED], verdicts[verdicts != IGNORED] == HIT))
     pooled = platt(*map(np.concatenate, zip(*examples, strict=True))) or WITHOUT_EVIDENCE
     fits = [(hits.sum() >= MIN_HITS and platt(scores, hits)) or pooled for scores, hits in examples]

@@ -1,7 +1,7 @@
 """From an image's region features to its detections: score, regress, suppress."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rcnn.boxes import as_boxes, clip, decode, sides
 from rcnn.features.regions import Linear, MovableFeatures, RegionFeatures
 from rcnn.nms import nms, vote
 from rcnn.results import ClassResults
-from rcnn.settings import Settings
+from rcnn.settings import Detect, Settings
 
 
 class Sigmoids(NamedTuple):
@@ -26,70 +26,97 @@ class Sigmoids(NamedTuple):
 
 
 class Heads(NamedTuple):
-    """Everything that was trained."""
+    """The linear functions that R-CNN and SPPnet train."""
 
     classes: list[str]
-    svms: Linear
+    scorer: Linear  # an SVM for each class, or a softmax with the background first
     regressors: Linear | None = None
-    sigmoids: Sigmoids | None = None  # without them, scores are margins
+    sigmoids: Sigmoids | None = None  # for SVMs
+
+
+class Scored(NamedTuple):
+    """One image's candidates before NMS, by class, best first within each."""
+
+    boxes: Boxes
+    scores: Array  # an SVM's margin, or the logarithm of a softmax's probability
+    classes: Array
+    proposals: Boxes  # where each box was before regression
+
+    def ranked(self, rules: Detect) -> "Scored":
+        order = np.lexsort((-self.scores, self.classes))
+        if not rules.caps_after_nms:
+            order = order[_among_the_best(self.classes[order], rules.candidates)]
+        return Scored(*(column[order] for column in self))
 
 
 class Candidates(NamedTuple):
-    """One image's boxes by class, best first within each."""
+    """The same after NMS."""
 
     boxes: Boxes
     scores: Array
     classes: Array
-    kept: Array  # by NMS
+    kept: Array
 
     def survivors(self) -> "Candidates":
         return Candidates(*(column[self.kept] for column in self))
 
 
-def find_candidates(
+def score_regions(
     proposals: Boxes,
     features: RegionFeatures,
     image_hw: tuple[int, ...],
     heads: Heads,
     settings: Settings,
-) -> Candidates:
+) -> Scored:
     rules, layers = settings.detect, settings.features
-    margins = heads.svms(features, layers.layer)
-    index, classes = np.nonzero(margins > rules.min_score)
+    margins = heads.scorer(features, layers.layer)
+    if settings.head.method == "softmax":
+        margins = (margins - np.logaddexp.reduce(margins, axis=1, keepdims=True))[:, 1:]
+        index, classes = np.nonzero(np.exp(margins) > rules.min_probability)
+    else:
+        index, classes = np.nonzero(margins > rules.min_score)
     boxes, scores = proposals[index], margins[index, classes]
 
     if heads.regressors is not None:
         deltas = heads.regressors(features, layers.box_layer)
         deltas = deltas.reshape(len(proposals), len(heads.classes), 4)
-        boxes = _moved(boxes, deltas[index, classes], image_hw)
-        if rules.rescore and isinstance(features, MovableFeatures):
-            again = heads.svms(features.at(boxes), layers.layer)
+        boxes = moved(boxes, deltas[index, classes], image_hw)
+        if rules.rescore:
+            again = heads.scorer(cast(MovableFeatures, features).at(boxes), layers.layer)
             scores = (scores + again[np.arange(len(boxes)), classes]) / 2
+    return Scored(boxes, scores, classes, proposals[index]).ranked(rules)
 
-    order = np.lexsort((-scores, classes))
-    if not rules.caps_after_nms:
-        order = order[_among_the_best(classes[order], rules.candidates)]
-    boxes, scores, classes = boxes[order], scores[order], classes[order]
-    rivals = proposals[index[order]] if rules.nms_first else boxes
+
+def suppress(scored: Scored, rules: Detect) -> Candidates:
+    """NMS within each class, box voting, and the limits on what is left."""
+    boxes, scores, classes = scored.boxes.copy(), scored.scores, scored.classes
+    rivals = scored.proposals if rules.nms_first else scored.boxes
     kept = np.zeros(len(boxes), bool)
     for number in np.unique(classes):
         own = slice(*np.searchsorted(classes, [number, number + 1]))
         kept[own] = nms(rivals[own], rules.nms)
         if rules.vote < 1:
             boxes[own][kept[own]] = vote(boxes[own], scores[own], kept[own], rules.vote)
-    if heads.sigmoids is not None:
-        scores = heads.sigmoids(scores, classes)
-    found = Candidates(boxes, scores, classes.astype(np.int32), kept)
     if rules.caps_after_nms:
         kept[kept] = _among_the_best(classes[kept], rules.candidates)
-        return found.survivors()
-    return found
+    if rules.per_image:
+        best_first = np.flatnonzero(kept)[np.argsort(-scores[kept], kind="stable")]
+        kept[best_first[rules.per_image :]] = False
+    found = Candidates(boxes, scores, classes.astype(np.int32), kept)
+    return found.survivors() if rules.caps_after_nms else found
 
 
-def _moved(boxes: Boxes, deltas: Array, image_hw: tuple[int, ...]) -> Boxes:
-    moved = as_boxes(clip(decode(boxes, deltas), image_hw))
+def with_probabilities(found: Candidates, sigmoids: Sigmoids | None) -> Candidates:
+    """From SVMs' margins through their `sigmoids`, or without them from logarithms."""
+    if sigmoids is None:
+        return found._replace(scores=np.exp(found.scores.astype(np.float64)))
+    return found._replace(scores=sigmoids(found.scores, found.classes))
+
+
+def moved(boxes: Boxes, deltas: Array, image_hw: tuple[int, ...]) -> Boxes:
+    there = as_boxes(clip(decode(boxes, deltas), image_hw))
     # A box that was pushed out of the image has no area left; where it was is the better guess.
-    return np.where(sides(moved).min(1, keepdims=True) >= 1, moved, boxes)
+    return np.where(sides(there).min(1, keepdims=True) >= 1, there, boxes)
 
 
 def _among_the_best(sorted_classes: Array, limit: int) -> Array:

@@ -1,15 +1,18 @@
 """Painting boxes and captions on a picture."""
 
 import colorsys
+import math
 import zlib
 from collections.abc import Sequence
 
 import cv2
+import numpy as np
 from PIL import Image
 
 from rcnn.arrays import Boxes, Pixels
 
 FONT = cv2.FontFace("sans")  # built in, with Cyrillic and Chinese
+COLUMNS, GAP = 8, 4
 
 
 def draw_boxes(
@@ -28,6 +31,20 @@ def draw_boxes(
         cv2.rectangle(picture, (left, top), (left + width, top + height), colour, cv2.FILLED)
         cv2.putText(picture, caption, (left + margin, top + size), (0, 0, 0), FONT, size)
     return Image.fromarray(picture)
+
+
+def contact_sheet(tiles: Sequence[Pixels], captions: Sequence[str]) -> Image.Image:
+    """Tiles of one size, in rows, each with its caption in a corner."""
+    side, columns = len(tiles[0]) + GAP, min(len(tiles), COLUMNS)
+    sheet = np.full(
+        (math.ceil(len(tiles) / columns) * side - GAP, columns * side - GAP, 3), 255, np.uint8
+    )
+    for number, (tile, caption) in enumerate(zip(tiles, captions, strict=True)):
+        top, left = (side * place for place in divmod(number, columns))
+        sheet[top : top + len(tile), left : left + len(tile)] = tile
+        sheet[top : top + 18, left : left + 36] = 0
+        cv2.putText(sheet, caption, (left + 3, top + 14), (255, 255, 255), FONT, 14)
+    return Image.fromarray(sheet)
 
 
 def _colour(name: str) -> tuple[int, ...]:

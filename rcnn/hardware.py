@@ -13,6 +13,7 @@ class Hardware:
     device: str = "auto"
     precision: str = "auto"
     workers: int = field(default_factory=usable_cores)
+    together: bool = False  # all the workers share one input, for the least delay
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS or self.workers < 1:

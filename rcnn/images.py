@@ -112,6 +112,9 @@ def fit(image: Pixels, max_pixels: int, min_pixels: int = 0) -> tuple[Pixels, Ar
     """The image with its area within those limits, and the (4,) factors that take boxes onto it."""
     height, width = image.shape[:2]
     factor = math.sqrt(min(max(height * width, min_pixels), max_pixels) / (height * width))
-    new_height, new_width = max(1, round(height * factor)), max(1, round(width * factor))
-    scale = np.array([new_width / width, new_height / height] * 2, np.float32)
-    return resize(image, (new_height, new_width)), scale
+    new_hw = max(1, round(height * factor)), max(1, round(width * factor))
+    return resize(image, new_hw), box_scale(image.shape, new_hw)
+
+
+def box_scale(image_hw: tuple[int, ...], new_hw: tuple[int, ...]) -> Array:
+    return np.array([new_hw[1] / image_hw[1], new_hw[0] / image_hw[0]] * 2, np.float32)

@@ -24,6 +24,10 @@ class ClassResults(NamedTuple):
     scores: Array
     boxes: Array
 
+    def as_written(self) -> "ClassResults":
+        """With the boxes rounded as in a file, so that they score the same from either."""
+        return self._replace(boxes=(self.boxes + ONE_BASED).round(2) - ONE_BASED)
+
 
 NO_RESULTS = ClassResults([], np.empty(0), np.empty((0, 4)))
 
@@ -69,6 +73,10 @@ def result_files(folder: Path, split: str) -> dict[str, Path]:
             "Check the folder and --test-split."
         )
     return files
+
+
+def read_folder(folder: Path, split: str) -> dict[str, ClassResults]:
+    return {name: read_results(path) for name, path in result_files(folder, split).items()}
 
 
 def read_results(path: Path) -> ClassResults:

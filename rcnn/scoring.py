@@ -28,11 +28,32 @@ class Objects(NamedTuple):
 NO_OBJECTS = Objects(np.empty(0, int), np.empty((0, 4)), np.empty(0, bool))
 
 
-def judge(images: Array, boxes: Array, objects: Objects, min_overlap: float) -> Array:
-    """HIT, MISS or IGNORED for each of one class's detections, which come best first.
+class Judged(NamedTuple):
+    """One class's detections over a split, from the best down, with ties in file order."""
 
-    A detection answers for the object that it overlaps most, even one that is difficult or taken.
-    """
+    scores: Array
+    boxes: Array
+    images: Array  # numbers
+    overlaps: Array  # with the object that each answers for, even one that is difficult or taken
+    nearest: Array  # that object's index
+    objects: Objects
+
+    @property
+    def wanted(self) -> int:
+        return int((~self.objects.difficult).sum())
+
+    def verdicts(self, min_overlap: float) -> Array:
+        """HIT, MISS or IGNORED."""
+        verdicts = np.full(len(self.boxes), MISS)
+        matched = np.flatnonzero(self.overlaps >= min_overlap)
+        _, earliest = np.unique(self.nearest[matched], return_index=True)
+        verdicts[matched[earliest]] = HIT
+        verdicts[matched[self.objects.difficult[self.nearest[matched]]]] = IGNORED
+        return verdicts
+
+
+def nearest_objects(images: Array, boxes: Array, objects: Objects) -> tuple[Array, Array]:
+    """Each box's best overlap with an object of its image, and that object's index."""
     first = np.searchsorted(objects.images, images, "left")
     counts = np.searchsorted(objects.images, images, "right") - first
     best, nearest = np.zeros(len(boxes)), np.zeros(len(boxes), int)
@@ -42,23 +63,26 @@ def judge(images: Array, boxes: Array, objects: Objects, min_overlap: float) -> 
         overlaps = paired_iou(boxes[rows], objects.boxes[first[rows] + place])
         closer = overlaps > best[rows]
         best[rows[closer]], nearest[rows[closer]] = overlaps[closer], first[rows[closer]] + place
-
-    verdicts = np.full(len(boxes), MISS)
-    matched = np.flatnonzero(best >= min_overlap)
-    _, earliest = np.unique(nearest[matched], return_index=True)
-    verdicts[matched[earliest]] = HIT
-    verdicts[matched[objects.difficult[nearest[matched]]]] = IGNORED
-    return verdicts
+    return best, nearest
 
 
-def judge_class(
-    image_ids: list[str], found: ClassResults, objects: Objects, min_overlap: float
-) -> tuple[Array, Array]:
-    """One class's scores from the best down, with ties in file order, and their verdicts."""
-    numbers = {image_id: number for number, image_id in enumerate(image_ids)}
-    order = np.argsort(-found.scores, kind="stable")
-    images = np.array([numbers[image_id] for image_id in found.ids], int)
-    return found.scores[order], judge(images[order], found.boxes[order], objects, min_overlap)
+def judge(truth: Mapping[str, Labels], results: Mapping[str, ClassResults]) -> dict[str, Judged]:
+    """Every class that has objects or results, by name."""
+    numbers = {image_id: number for number, image_id in enumerate(truth)}
+    by_class, judged = objects_by_class(truth), {}
+    for name in sorted({*by_class, *results}):
+        found, objects = results.get(name, NO_RESULTS), by_class.get(name, NO_OBJECTS)
+        if strangers := set(found.ids) - numbers.keys():
+            raise RcnnError(
+                f"The results for {name!r} name {len(strangers)} images that are not in the split, "
+                f"such as {min(strangers)!r}. Check --test-split."
+            )
+        order = np.argsort(-found.scores, kind="stable")
+        images, boxes = np.array([numbers[i] for i in found.ids], int)[order], found.boxes[order]
+        judged[name] = Judged(
+            found.scores[order], boxes, images, *nearest_objects(images, boxes, objects), objects
+        )
+    return judged
 
 
 def average_precision(verdicts: Array, objects: int, metric: str) -> float:
@@ -75,18 +99,11 @@ def score(
     truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
 ) -> dict[str, Any]:
     """`map`, and `ap` by class. A class with nothing to find has no AP, nor a share in `map`."""
-    for name, found in results.items():
-        if strangers := set(found.ids) - truth.keys():
-            raise RcnnError(
-                f"The results for {name!r} name {len(strangers)} images that are not in the split, "
-                f"such as {min(strangers)!r}. Check --test-split."
-            )
-    ap = {}
-    for name, objects in sorted(objects_by_class(truth).items()):
-        if wanted := int((~objects.difficult).sum()):
-            found = results.get(name, NO_RESULTS)
-            _, verdicts = judge_class(list(truth), found, objects, settings.overlap)
-            ap[name] = average_precision(verdicts, wanted, settings.metric)
+    ap = {
+        name: average_precision(each.verdicts(settings.overlap), each.wanted, settings.metric)
+        for name, each in judge(truth, results).items()
+        if each.wanted
+    }
     return {"map": fmean(ap.values()) if ap else None, "ap": ap, "metric": settings.metric}
 
 

@@ -61,6 +61,7 @@ class Job(NamedTuple):
     workers: int = 1
     progress: Callable[[], object] = lambda: None
     checkpoint: Checkpoint = Checkpoint()
+    note: Callable[[str], object] = lambda text: None
 
 
 PLAIN_JOB = Job()

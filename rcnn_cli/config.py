@@ -15,7 +15,7 @@ from stages.files import followed, write_text
 FORMAT = 1
 FILE, LOG = "config.toml", RUN_MARK
 HEADER = "# An rcnn run. Each command updates this file from its options.\n"
-RESERVED = (FILE, LOG, "metrics.json", "results", "model", "splits", "previous")
+RESERVED = (FILE, LOG, "metrics.json", "results", "model", "splits", "previous", "report.html")
 
 
 class Config(BaseModel):

@@ -9,10 +9,13 @@ from typing import Any
 import click
 
 from rcnn.errors import RcnnError
+from rcnn_cli.compare import compare
 from rcnn_cli.data_commands import cache, check, download
 from rcnn_cli.predict import predict
 from rcnn_cli.stage_commands import COMMANDS
+from rcnn_cli.sweep import sweep
 from rcnn_cli.terminal import Terminal
+from rcnn_cli.units import units
 
 
 class Commands(click.Group):
@@ -54,7 +57,7 @@ def _explained(error: Exception) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[*COMMANDS, predict, check, download, cache],
+    commands=[*COMMANDS, predict, sweep, compare, units, check, download, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rcnn")

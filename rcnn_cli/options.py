@@ -107,15 +107,22 @@ class Options:
                 f"There is no run in {self.folder} to continue. Name a dataset with --voc, "
                 "another run with --out, or try `rcnn demo`."
             )
-        return Run(
-            [Path(path) for path in config.voc],
-            self.folder,
-            Cache(Path(str(config.cache))),
-            config.settings(),
-            (config.train_split, config.test_split),
-            Hardware(self.device, self.precision, self.workers),
-            console,
+        return run_of(
+            config, self.folder, console, Hardware(self.device, self.precision, self.workers)
         )
+
+
+def run_of(config: Config, out: Path, console: Console, hardware: Hardware | None = None) -> Run:
+    return Run(
+        [Path(path) for path in config.voc],
+        out,
+        Cache(Path(str(config.cache))),
+        config.settings(),
+        (config.train_split, config.test_split),
+        hardware or Hardware(),
+        console,
+        Path(config.recipe).name,
+    )
 
 
 def _split(name: str | None) -> str | None:

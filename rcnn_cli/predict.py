@@ -9,6 +9,7 @@ import click
 
 from rcnn.dataset.files import IMAGE_SUFFIXES
 from rcnn.errors import RcnnError
+from rcnn.hardware import Hardware
 from rcnn.parallel import one_core_each, thread_map
 from rcnn.settings import THRESHOLD
 from rcnn_cli import drawings
@@ -51,13 +52,13 @@ def predict(
 
     from rcnn.model import load_model
 
-    load_model(model)  # a wrong path is refused before the wait for torch
+    stored = load_model(model)  # a wrong path is refused before the wait for torch
 
     from rcnn.detector import Detector
     from rcnn.drawing import draw_boxes
     from rcnn.images import read_image
 
-    detector = Detector.load(model, device, precision, workers)
+    detector = Detector(stored, Hardware(device, precision, workers, together=len(paths) == 1))
     if draw:
         drawings.make_folder(draw)
 

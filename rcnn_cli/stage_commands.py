@@ -5,13 +5,14 @@ import shlex
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rcnn.dataset import open_dataset
-from rcnn.settings import IGNORED_BY
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
 from rcnn_cli.options import Options, keep_out_of, run_options
@@ -29,30 +30,45 @@ DEMO_OUT = "data/demo"
 DEMO_IMAGES = 60, 30
 
 
-def run_to(target: str, options: Options, terminal: Terminal) -> None:
-    """Bring `target` and all that it needs up to date, and report."""
+@contextmanager
+def working(
+    options: Options, terminal: Terminal, prepare: Callable[[Pipeline], None]
+) -> Iterator[Pipeline]:
+    """Hold the run directory. It remembers the options unless `prepare` refuses them."""
     config = options.config()
     run = options.run(config, terminal)
     keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
     with holding_run(run.out):
         run.cache.enrol(run.out)
         _introduce(run, config, terminal)
-        pipeline = Pipeline(run)
-        pipeline.prepare(target)
+        prepare(pipeline := Pipeline(run))
         config.save(run.out)
         terminal.start_log(run.out / LOG)
-        outcomes = []
+        pipeline.retire_stale_outputs()
+        yield pipeline
+
+
+def run_to(target: str, options: Options, terminal: Terminal) -> None:
+    """Bring `target` and all that it needs up to date, and report."""
+    with working(options, terminal, lambda pipeline: pipeline.prepare(target)) as pipeline:
+        run = pipeline.run
+        outcomes, wanted = [], (target, "evaluate")
         for outcome in pipeline.bring_up_to_date(target):
             outcomes.append(outcome)
             terminal.say(tables.outcome_line(outcome))
-            if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage == target):
+            if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage in wanted):
                 terminal.show(tables.TABLES[outcome.stage](outcome.report), options.as_json)
-    if target == "propose" or any(outcome.computed for outcome in outcomes):
-        coverage = outcomes[0].report[run.selection.train_split]
+    recall = next((outcome.report for outcome in outcomes if outcome.stage == "propose"), None)
+    if recall and (target == "propose" or any(outcome.computed for outcome in outcomes)):
+        coverage = recall[run.selection.train_split]
         for warning in recall_warnings(coverage, run.settings, run.detail):
             terminal.say(warning)
-    if target in ("detect", "evaluate"):
+    if target in ("detect", "evaluate", "report"):
         terminal.say(f"\nThe model and the results are in {shown(run.out)}.")
+    if target == "report":
+        terminal.say(
+            f"Open {shown(run.out / 'report.html')} to see where it fails, and what to try."
+        )
     if options.as_json:
         click.echo(json.dumps(_summary(outcomes)))
 
@@ -70,9 +86,9 @@ def _introduce(run: Run, config: Config, terminal: Terminal) -> None:
     differences = config.differences()
     changes = " ".join(f"{key}={as_typed(value)}" for key, value in differences.items())
     terminal.say(f"Recipe {config.recipe}{f', with {changes}' if changes else '.'}")
-    method = run.chosen_settings.features.method
-    if idle := [key for key in differences if key.startswith(IGNORED_BY[method])]:
-        terminal.say(f"No effect with features.method={method}: {', '.join(idle)}.")
+    for cause, beginnings in run.chosen_settings.idle().items():
+        if idle := [key for key in differences if key.startswith(beginnings)]:
+            terminal.say(f"No effect with {cause}: {', '.join(idle)}.")
 
 
 def _summary(outcomes: list[Outcome]) -> dict[str, Any]:
@@ -158,7 +174,7 @@ def demo(terminal: Terminal, **given: Any) -> None:
             write_shapes(Path(staging, "shapes"), *DEMO_IMAGES)
             Path(staging, "shapes").rename(shapes)
     options.voc = (str(shapes),)
-    run_to("evaluate", options, terminal)
+    run_to("report", options, terminal)
 
     program = shown(Path(sys.argv[0])) if sys.argv[0].endswith("rcnn") else "rcnn"
     photo = Path(str(open_dataset(shapes).images[-1].image_path))
@@ -168,13 +184,16 @@ def demo(terminal: Terminal, **given: Any) -> None:
 
 
 COMMANDS = [
-    _stage_command("all", "evaluate", "Train a detector and score it."),
+    _stage_command("all", "report", "Train a detector, score it and write the report."),
     _stage_command("propose", "propose", "Find candidate boxes, and report their recall."),
+    _stage_command("finetune", "finetune", "Fine-tune R-CNN's or SPPnet's network on regions."),
     _stage_command("extract", "extract", "Store the CNN's features of every region or image."),
     _stage_command("train-svm", "train-svm", "Train one SVM per class on mined negatives."),
     _stage_command("train-bbox", "train-bbox", "Fit the box regressors."),
+    _stage_command("train", "train", "Train Fast or Faster R-CNN, or else SVMs and regressors."),
     _stage_command("detect", "detect", "Write the result files and the model."),
     evaluate,
+    _stage_command("report", "report", "Write report.html: where the detector fails, and why."),
     status,
     demo,
 ]

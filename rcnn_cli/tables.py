@@ -6,6 +6,8 @@ from typing import Any
 
 from stages.pipeline import Outcome, Status
 
+STANDING = "mAP", "95% interval", "against the first", "its interval", "beyond noise"
+
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """The first column to the left and the others to the right. None shows as a dash."""
@@ -59,6 +61,11 @@ def bbox_table(report: dict[str, Any]) -> str:
     return table(["class", "pairs"], [[name, figures["pairs"]] for name, figures in report.items()])
 
 
+def loss_table(last: dict[str, float]) -> str:
+    losses = {name: value for name, value in last.items() if name not in ("step", "rate")}
+    return table(["loss", f"at step {last['step']:,}"], list(losses.items()))
+
+
 def ap_table(metrics: dict[str, Any]) -> str:
     split = f"{metrics['split']} ({metrics['images']:,} images)"
     if metrics["map"] is None:
@@ -74,6 +81,45 @@ def ap_table(metrics: dict[str, Any]) -> str:
             f"Faulty images left out: {len(metrics['skipped']):,}, listed in metrics.json."
         )
     return "\n".join(lines)
+
+
+def _standing(row: dict[str, Any]) -> list[str | None]:
+    def span(ends: Sequence[float] | None, sign: str = "") -> str | None:
+        return " to ".join(f"{100 * end:{sign}.1f}" for end in ends) if ends else None
+
+    difference = None if row["difference"] is None else f"{100 * row['difference']:+.1f}"
+    verdict = {True: "yes", False: "no", None: None}[row["beyond_noise"]]
+    return [
+        f"{100 * row['map']:.1f}",
+        span(row["interval"]),
+        difference,
+        span(row["difference_interval"], "+"),
+        verdict,
+    ]
+
+
+def _with_noise_note(text: str, rows: list[dict[str, Any]]) -> str:
+    if any(row["difference"] is None for row in rows[1:]):
+        text += "\nNo difference is given where the test images, their labels or the rule differ."
+    return f"{text}\nNoise is that of drawing other test images. Another seed would add its own."
+
+
+def sweep_text(rows: list[dict[str, Any]]) -> str:
+    lines = [[*row["settings"].values(), *_standing(row)] for row in rows]
+    return _with_noise_note("\n" + table([*rows[0]["settings"], *STANDING], lines), rows)
+
+
+def comparison_text(rows: list[dict[str, Any]]) -> str:
+    lines = [[key, *(row["settings"][key] for row in rows)] for key in rows[0]["settings"]]
+    for name in sorted({name for row in rows for name in row["ap"]}):
+        lines.append(
+            [
+                f"AP {name}",
+                *(f"{100 * r['ap'][name]:.1f}" if name in r["ap"] else None for r in rows),
+            ]
+        )
+    lines += map(list, zip(STANDING, *map(_standing, rows), strict=True))
+    return _with_noise_note(table(["", *(row["run"] for row in rows)], lines), rows)
 
 
 def check_text(found: dict[str, Any]) -> str:
@@ -116,6 +162,8 @@ def cache_text(sizes: dict[str, Any]) -> str:
 
 TABLES: dict[str, Callable[[Any], str]] = {
     "propose": recall_table,
+    "finetune": loss_table,
+    "train": loss_table,
     "train-svm": svm_table,
     "train-bbox": bbox_table,
     "evaluate": ap_table,

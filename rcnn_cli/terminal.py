@@ -21,6 +21,7 @@ class Terminal:
     def __init__(self) -> None:
         self._log: Path | None = None
         self._unlogged: list[str] = []
+        self._clear_bar: Callable[[], object] = lambda: None
 
     def start_log(self, path: Path) -> None:
         """Log to `path` from here on, after what has been said so far."""
@@ -36,6 +37,7 @@ class Terminal:
             self._unlogged.clear()
 
     def say(self, text: str) -> None:
+        self._clear_bar()
         click.echo(text, err=True)
         self.log(text)
 
@@ -59,4 +61,5 @@ class Terminal:
             smoothing=0.02,
             bar_format="{desc:<11}{percentage:3.0f}% {bar} {n}/{total}, {remaining} left",
         ) as bar:
+            self._clear_bar = bar.clear  # which does nothing once it is closed
             yield bar.update

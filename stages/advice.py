@@ -68,7 +68,7 @@ def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -
             remedy = "Raise propose.top."
         elif settings.propose.method == "mat":
             remedy = "Try propose.method=selective-search."
-        elif settings.propose.mode != "quality":
+        elif settings.propose.method != "rpn" and settings.propose.mode != "quality":
             remedy = f"Try propose.mode=quality or, if they are small, images.detail={2 * detail}."
         else:
             remedy = f"If they are small, try images.detail={2 * detail}."

@@ -12,11 +12,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rcnn.dataset.files import CACHE_MARK
 from stages.digests import Digests
 from stages.files import commit, file_digest, fingerprint, read_notes, scratch_file, write_text
+
+if TYPE_CHECKING:
+    from rcnn.arrays import Array
 
 LOCK = ".rcnn-cache-lock"
 
@@ -24,6 +27,7 @@ LOCK = ".rcnn-cache-lock"
 class Entry(NamedTuple):
     path: str
     digest: str
+    bytes: int
 
 
 class Cache:
@@ -85,6 +89,9 @@ class Shelf:
         self.keys.add(key := fingerprint(*inputs))
         return Slot(self, key)
 
+    def bytes_asked_for(self) -> int:
+        return sum(self.entries[key].bytes for key in self.keys & self.entries.keys())
+
     @cached_property
     def entries(self) -> dict[str, Entry]:
         entries = {}
@@ -92,7 +99,7 @@ class Shelf:
         for file in sorted(files, key=lambda file: file.name):
             match file.name.removesuffix(self.suffix).split("-"):
                 case [key, digest, size] if size == str(file.stat().st_size):
-                    entries[key] = Entry(file.path, digest)
+                    entries[key] = Entry(file.path, digest, int(size))
         return entries
 
 
@@ -119,11 +126,22 @@ class Slot(NamedTuple):
             digest, size = file_digest(scratch), scratch.stat().st_size
             path = self.shelf.folder / f"{self.key}-{digest}-{size}{self.shelf.suffix}"
             commit(scratch, path)
-        self.shelf.entries[self.key] = Entry(str(path), digest)
+        self.shelf.entries[self.key] = Entry(str(path), digest, size)
 
     def write_json(self, value: Any) -> None:
         with self.writing() as path:
             path.write_text(json.dumps(value))
+
+    def write_arrays(self, arrays: "dict[str, Array]") -> None:
+        from safetensors.numpy import save
+
+        with self.writing() as path:
+            path.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}))
+
+    def read_arrays(self) -> "dict[str, Array]":
+        from safetensors.numpy import load_file
+
+        return load_file(self.path)
 
     def read_json(self) -> Any:
         return json.loads(Path(self.path).read_bytes())

@@ -30,5 +30,5 @@ def as_typed(value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{old}:{new}" for old, new in value.items()]
     if isinstance(value, list | tuple):
-        value = ",".join(map(str, value))
+        value = ",".join("+".join(v) if isinstance(v, list | tuple) else str(v) for v in value)
     return (str(value).lower() if isinstance(value, bool) else str(value)) or '""'

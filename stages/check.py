@@ -20,6 +20,7 @@ from stages.survey import Survey
 if TYPE_CHECKING:
     from rcnn.arrays import Pixels
     from rcnn.dataset.labels import Labels
+    from rcnn.learning.sampling import Objects
 
 
 class CheckedData:
@@ -85,10 +86,10 @@ class CheckedData:
     def classes(self, samples: Iterable[Sample]) -> list[str]:
         return sorted({name for sample in samples for name in self.facts(sample).names})
 
-    def seen_in_training(self) -> list[Sample]:
-        """The test images that are training images too, under whatever name."""
+    def seen_in_training(self, elsewhere: Iterable[str] = ()) -> list[Sample]:
+        """The test images that are training images too, under whatever name, or `elsewhere`."""
         sound = self.survey.sound
-        trained = {sound[sample].image_digest for sample in self.train}
+        trained = {sound[sample].image_digest for sample in self.train}.union(elsewhere)
         return [sample for sample in self.test if sound[sample].image_digest in trained]
 
     def read(self, sample: Sample) -> Pixels:
@@ -102,6 +103,22 @@ class CheckedData:
             return sample.labels
         finally:
             self.survey.insist_unchanged(sample)
+
+    def objects(self, sample: Sample, classes: list[str], difficult: bool = True) -> Objects:
+        """Those to learn from."""
+        import numpy as np
+
+        from rcnn.learning.sampling import Objects
+
+        labels = self.labels(sample).trainable()
+        numbers = np.array([classes.index(name) for name in labels.names], int)
+        kept = ~labels.difficult | difficult
+        return Objects(labels.boxes[kept], numbers[kept])
+
+    @cached_property
+    def truth(self) -> dict[str, Labels]:
+        """The test images' labels, by id."""
+        return {sample.id: self.labels(sample) for sample in self.test}
 
     @cached_property
     def image_digests(self) -> dict[Sample, str]:

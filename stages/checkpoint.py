@@ -12,12 +12,13 @@ from stages.cache import Slot
 from stages.files import commit, scratch_file
 
 SECONDS = 50
+SLOW_SAVE = 3
 
 
 class CheckpointFile(Checkpoint):
     def __init__(self, slot: Slot) -> None:
         self._path = slot.shelf.folder / f"{slot.key}.partial"
-        self._saved_at = time.monotonic()
+        self._due = time.monotonic() + SECONDS
 
     def restore(self) -> dict[str, Array]:
         try:
@@ -27,12 +28,13 @@ class CheckpointFile(Checkpoint):
             return {}
 
     def offer(self, state: Callable[[], dict[str, Array]]) -> None:
-        if time.monotonic() - self._saved_at >= SECONDS:
+        if (started := time.monotonic()) >= self._due:
             with scratch_file(self._path.parent) as scratch:
                 with open(scratch, "wb") as file:
                     np.savez(file, allow_pickle=False, **state())
                 commit(scratch, self._path)
-            self._saved_at = time.monotonic()
+            # A large network's state takes seconds to write, and is then saved less often.
+            self._due = (now := time.monotonic()) + SECONDS * max(1, (now - started) / SLOW_SAVE)
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -1,28 +1,27 @@
-"""`extract` for SPPnet: each image's feature maps.
+"""`extract` for SPPnet and after: each image's feature maps.
 
 Regions are pooled from them on reading, so neither proposals, labels nor pooling rerun the network.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
+from stages.backbone import Weights
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
+from stages.files import fingerprint
 from stages.stage import Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.features.maps import MappedImages
-    from stages.extract import Regions
+    from rcnn.features.pooled import ImageMaps
 
 
 class ExtractMaps(Extract):
-    _fully_connected: MappedImages | None = None
-
     def shape(self) -> dict[str, Any]:
         features = self.run.settings.features
         return self.section("maps") | {
@@ -31,24 +30,31 @@ class ExtractMaps(Extract):
             "features.layer and box_layer": "+".join(features.stored_maps),
         }
 
-    def reading(self) -> dict[str, Any]:
-        return self.section("pooling") | {"propose.top": self.run.settings.propose.top}
-
     def files(self) -> dict[str, str]:
-        return super().files() | self.run.data.image_files(self.run.data.samples)
+        return self.given_files() | self.run.data.image_files(self.run.data.samples)
 
     def find_slots(self, sample: Sample) -> list[Slot]:
         return [self._shelf.slot(self.backbone.slot.digest, self.run.data.image_digests[sample])]
 
-    def proposals_digests(self, sample: Sample) -> list[str | None]:
-        return [*super().proposals_digests(sample), self.propose.slot(sample).digest]
+    def digest(self, sample: Sample) -> str | None:
+        return self.slots(sample)[0].digest
+
+    def reader(self) -> Callable[[Sample], ImageMaps]:
+        from stages.feature_files import read_maps
+
+        return lambda sample: read_maps(self.slots(sample)[0].path)
+
+    def describer(self) -> MappedImages:
+        from rcnn.features.maps import MappedImages
+
+        return MappedImages(self.backbone.network(), self.run.settings)
 
     def cost_of(self, samples: list[Sample]) -> Cost:
         from stages.feature_files import stored_bytes
 
-        image = self.run.data.read(samples[-1])
-        seconds, maps = timed(lambda: self._describer(image))
-        side_by_side = self.run.hardware.workers if self.backbone.network.on_cpu else 1
+        image, mapper = self.run.data.read(samples[-1]), self.describer()
+        seconds, maps = timed(lambda: mapper(image))
+        side_by_side = self.run.hardware.workers if mapper.network.on_cpu else 1
         arrays = [each for scales in maps.layers.values() for each in scales]
         seconds *= min(len(maps.input_hws) / side_by_side, 1)
         return Cost(seconds, stored_bytes(arrays)).times(len(samples))
@@ -56,7 +62,7 @@ class ExtractMaps(Extract):
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_maps
 
-        mapper = self._describer
+        mapper = self.describer()
 
         def work(sample: Sample) -> None:
             maps = mapper(self.run.data.read(sample))
@@ -65,28 +71,25 @@ class ExtractMaps(Extract):
 
         return work
 
-    def get_ready_to_read(self) -> None:
-        self._fully_connected = self._describer if self.run.settings.features.reads_fc else None
-
-    @contextmanager
-    def open_regions(self, sample: Sample, with_objects: bool = False) -> Iterator[Regions]:
-        import numpy as np
-
-        from rcnn.features.pooled import PooledRegions
-        from stages.feature_files import read_maps
-
-        maps, boxes = read_maps(self.slots(sample)[0].path), self.propose.read_top(sample)
-        if with_objects:
-            boxes = np.concatenate([self.run.data.labels(sample).trainable().boxes, boxes])
-        pooling = self.run.settings.pooling
-        yield boxes, PooledRegions(maps, boxes, pooling, self._fully_connected), maps.image_hw
-
-    @cached_property
-    def _describer(self) -> MappedImages:
-        from rcnn.features.maps import MappedImages
-
-        return MappedImages(self.backbone.network, self.run.settings)
-
     @cached_property
     def _shelf(self) -> Shelf:
-        return self.shelf("maps", ".h5", self.shape())
+        in_force = {key: value for key, value in self.shape().items() if value != 0}
+        return self.shelf("maps", ".h5", in_force)
+
+
+class UncachedMaps:
+    """Stands in for that stage where the backbone trains, and maps an image whenever asked."""
+
+    def __init__(self, backbone: Weights) -> None:
+        self.run, self.backbone = backbone.run, backbone
+
+    def digest(self, sample: Sample) -> str | None:
+        # The backbone's digest follows from the settings that shape a map, too.
+        weights = self.backbone.slot.digest
+        return weights and fingerprint(weights, self.run.data.image_digests[sample])
+
+    def reader(self) -> Callable[[Sample], ImageMaps]:
+        from rcnn.features.maps import MappedImages
+
+        mapper = MappedImages(self.backbone.network(), self.run.settings)
+        return lambda sample: mapper(self.run.data.read(sample))

@@ -5,28 +5,33 @@ Kept apart, the proposals' features do not depend on the labels.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
+from stages.backbone import Weights
 from stages.cache import Shelf, Slot
 from stages.extract import Extract
-from stages.stage import FEW, Cost, timed
+from stages.propose import Propose
+from stages.run import Run
+from stages.stage import FEW, Cost, Stage, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes
     from rcnn.features.warped import WarpedRegions
-    from stages.extract import Regions
 
 
 class ExtractWarps(Extract):
+    def __init__(self, run: Run, backbone: Weights, propose: Propose, *needs: Stage) -> None:
+        super().__init__(run, backbone, propose, *needs)
+        self.propose = propose
+
     def shape(self) -> dict[str, Any]:
         return self._per_region | {"propose.top": self.run.settings.propose.top}
 
     def files(self) -> dict[str, str]:
-        return super().files() | self.run.data.label_files(self.run.data.train)
+        return self.given_files() | self.run.data.label_files(self.run.data.train)
 
     def find_slots(self, sample: Sample) -> list[Slot]:
         """The proposals' file, and for a training image the objects' too."""
@@ -43,22 +48,23 @@ class ExtractWarps(Extract):
         from stages.feature_files import stored_bytes
 
         wanted = [sample for sample in samples if not self.slots(sample)[0].digest]
-        top = self.run.settings.propose.top or None
+        top = self.propose.top or None
         trials = {s: self.propose.boxes_for(s)[:top] for s in wanted[:: len(wanted) // FEW + 1]}
         if not (regions := sum(map(len, trials.values()))):  # only the few objects are left
             return Cost()
         busiest = max(trials, key=lambda sample: len(trials[sample]))
-        batches = self.run.hardware.workers if self.backbone.network.on_cpu else 1
-        boxes = np.resize(trials[busiest], (self._describer.batch * batches, 4))
+        describe = self.describer()
+        batches = self.run.hardware.workers if describe.network.on_cpu else 1
+        boxes = np.resize(trials[busiest], (describe.batch * batches, 4))
         image = self.run.data.read(busiest)
-        seconds, features = timed(lambda: self._describer(image, boxes))
+        seconds, features = timed(lambda: describe(image, boxes))
         trial = Cost(seconds, stored_bytes(features.values()))
         return trial.times(regions / len(trials) * len(wanted) / len(boxes))
 
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_features
 
-        describe = self._describer
+        describe = self.describer()
 
         def work(sample: Sample) -> None:
             image = self.run.data.read(sample)
@@ -76,24 +82,10 @@ class ExtractWarps(Extract):
 
         return work
 
-    @contextmanager
-    def open_regions(self, sample: Sample, with_objects: bool = False) -> Iterator[Regions]:
-        import numpy as np
-
-        from rcnn.features.regions import Table
-        from stages.feature_files import open_features
-
-        slots = self.slots(sample)[::-1] if with_objects else self.slots(sample)[:1]
-        with ExitStack() as stack:
-            files = [stack.enter_context(open_features(slot.path)) for slot in slots]
-            boxes = np.concatenate([file["boxes"][()] for file in files])
-            yield boxes, Table(*files), tuple(files[0].attrs["image_hw"])
-
-    @cached_property
-    def _describer(self) -> WarpedRegions:
+    def describer(self) -> WarpedRegions:
         from rcnn.features.warped import WarpedRegions
 
-        return WarpedRegions(self.backbone.network, self.run.settings.features)
+        return WarpedRegions(self.backbone.at_hand().network(), self.run.settings.features)
 
     @cached_property
     def _trained(self) -> set[Sample]:

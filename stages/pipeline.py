@@ -1,27 +1,26 @@
 """The order of the stages: bringing some up to date, and telling which are."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rcnn.errors import RcnnError
 from rcnn.memory import return_freed_memory
 from rcnn.parallel import one_core_each
 from stages.advice import forecast, insist_on_disk
 from stages.changes import describe_changes
-from stages.detect import Detect
-from stages.evaluate import Evaluate
-from stages.extract_maps import ExtractMaps
-from stages.extract_warps import ExtractWarps
 from stages.files import fingerprint
-from stages.propose import Propose
+from stages.plan import plan
 from stages.run import Run
-from stages.run_directory import PREVIOUS, RunDirectory
-from stages.stage import Output, Stage
-from stages.train_bbox import TrainBbox
-from stages.train_svm import TrainSvm
+from stages.run_directory import PREVIOUS, Output
+from stages.stage import Stage
 
-EXTRACTORS = {"warp": ExtractWarps, "map": ExtractMaps}
+REGIONS = "regions"  # a target: all that it takes to describe each proposal
+WITHOUT = {
+    "finetune": "; finetune.enabled=true adds it to R-CNN and SPPnet",
+    "extract": ", because a backbone that trains has no feature cache",
+}
 
 
 class Outcome(NamedTuple):
@@ -44,55 +43,73 @@ class Pipeline:
     def __init__(self, run: Run) -> None:
         run.data.insist_sound()
         self.run = run
-        propose = Propose(run)
-        extract = EXTRACTORS[run.settings.features.method](run, propose)
-        svm, bbox = TrainSvm(run, extract), TrainBbox(run, extract)
-        detect = Detect(run, svm, bbox)
-        self.stages: list[Stage] = [propose, extract, svm, bbox, detect, Evaluate(run, detect)]
-        self.directory = RunDirectory(run.out, run.cache.digests)
+        self.stages = plan(run)
+        self.directory = run.directory
 
     def prepare(self, target: str) -> None:
         """Raise whatever can be known to be wrong. The run directory is left as it is."""
-        stages = self._leading_to(target)
-        for stage in reversed(stages):  # the quick refusals first
+        self._check(target)
+        self.weigh(target)
+
+    def check(self, target: str) -> None:
+        """The refusals alone, with no network kept loaded."""
+        self._check(target)
+        self.run.pretrained.release()
+
+    def _check(self, target: str) -> None:
+        for stage in reversed(self._leading_to(target)):  # the quick refusals first
             stage.prepare()
-        self._outputs = [output for stage in self.stages for output in stage.outputs()]
-        costs = {stage.name: stage.cost_left() for stage in stages}
+        self._outputs()  # which reads every file that a setting names
+
+    def _outputs(self) -> list[Output]:
+        return [output for stage in self.stages for output in stage.outputs()]
+
+    def weigh(self, target: str) -> None:
+        """Refuse work that will not fit on the disk, and announce a long wait."""
+        costs = {stage.name: stage.cost_left() for stage in self._leading_to(target)}
         insist_on_disk(self.run, costs)
         if warning := forecast(self.run, costs):
             self.run.console.say(warning)
 
-    def bring_up_to_date(self, target: str) -> Iterator[Outcome]:
-        run, cache, stages = self.run, self.run.cache, self._leading_to(target)
-        self._retire_stale_outputs()
-        self._record_seeded_split()
-        for stage in stages:
-            started = time.perf_counter()
+    def compute(self, target: str) -> Iterator[tuple[Stage, int, int]]:
+        """Fill the cache. Gives each stage as it ends, with its `tally` from before."""
+        for stage in self._leading_to(target):
             missing, total = stage.tally()
             if missing:
                 if reasons := self._own_reasons(stage):
-                    run.console.say(f"{stage.name}: {'; '.join(reasons)}")
-                self._ask_for_every_slot(self.stages)
-                cache.claim_shelves(run.out)
+                    self.run.console.say(f"{stage.name}: {'; '.join(reasons)}")
+                self._ask_for_every_slot()
+                self.run.cache.claim_shelves(self.run.out)
                 with one_core_each():
                     stage.compute()
                 stage.release()
                 return_freed_memory()
+            yield stage, missing, total
+
+    def bring_up_to_date(self, target: str) -> Iterator[Outcome]:
+        """`compute`, and keep the run directory in step."""
+        self._record_seeded_split()
+        started = time.perf_counter()
+        for stage, missing, total in self.compute(target):
             for output in stage.outputs():
                 self.directory.publish(output)
+            needs = {need.name: need.lineage for need in stage.needs}
             self.directory.remember(
-                stage.name,
-                stage.sources
-                | {
-                    "lineage": stage.lineage,
-                    "needs": {need.name: need.lineage for need in stage.needs},
-                },
+                stage.name, stage.sources | {"lineage": stage.lineage, "needs": needs}
             )
             report, seconds = stage.report(), time.perf_counter() - started
+            if missing:
+                timing = {"lineage": stage.lineage, "computed": missing, "seconds": seconds}
+                self.directory.note_time(stage.name, timing | {"total": total})
             yield Outcome(stage.name, missing, total - missing, seconds, report)
-        self._ask_for_every_slot(self.stages[1:] if len(stages) < len(self.stages) else [])
-        cache.claim_slots(run.out)
-        cache.digests.save()
+            started = time.perf_counter()
+        self._ask_for_every_slot(after=self._leading_to(target))
+        self.run.cache.claim_slots(self.run.out)
+        self.run.cache.digests.save()
+
+    def stage(self, name: str) -> Any:
+        """The stage of that name, or None."""
+        return next((stage for stage in self.stages if stage.name == name), None)
 
     def status(self) -> list[Status]:
         statuses: dict[str, Status] = {}
@@ -126,20 +143,32 @@ class Pipeline:
         return describe_changes(then, stage.sources) if then else []
 
     def _leading_to(self, target: str) -> list[Stage]:
+        names = [stage.name for stage in self.stages]
         wanted = {target}
+        if target == REGIONS:
+            wanted = {"propose", "extract", "train"}
+        elif target == "train" and target not in names:
+            wanted = {name for name in names if name.startswith("train-")}
+        elif target not in names:
+            raise RcnnError(
+                f"With these settings there is no {target} stage{WITHOUT.get(target, '')}. "
+                f"The stages are: {', '.join(names)}."
+            )
         for stage in reversed(self.stages):
             if stage.name in wanted:
                 wanted.update(need.name for need in stage.needs)
         return [stage for stage in self.stages if stage.name in wanted]
 
-    @staticmethod
-    def _ask_for_every_slot(stages: list[Stage]) -> None:
+    def _ask_for_every_slot(self, after: Sequence[Stage] = ()) -> None:
         """So that the cache knows of them, and keeps them for this run."""
-        for stage in stages:
-            stage.tally()
+        for stage in self.stages:
+            if stage not in after:
+                stage.tally()
 
-    def _retire_stale_outputs(self) -> None:
-        stale = [output.name for output in self._outputs if not self.directory.describes(output)]
+    def retire_stale_outputs(self) -> None:
+        stale = [output.name for output in self._outputs() if not self.directory.describes(output)]
+        current = {"splits", *(output.name for output in self._outputs())}
+        stale += [name for name in self.directory.published() if name not in current]
         if present := [name for name in stale if (self.run.out / name).exists()]:
             for name in present:
                 self.directory.retire(name)
@@ -148,7 +177,7 @@ class Pipeline:
     def _record_seeded_split(self) -> None:
         data = self.run.data
         if not data.datasets[0].splits.is_seeded:
-            if self.directory.has_published("splits"):
+            if "splits" in self.directory.published():
                 self.directory.retire("splits")
             return
         lists = {"train": [s.id for s in data.train], "val": [s.id for s in data.test]}

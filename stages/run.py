@@ -1,18 +1,21 @@
 """Everything that the stages of one command share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from rcnn.dataset import Dataset, open_dataset
 from rcnn.dataset.facts import needed_detail
 from rcnn.dataset.sample import Sample
 from rcnn.hardware import Hardware
 from rcnn.settings import Settings
+from stages.backbone import PretrainedWeights
 from stages.cache import Cache
 from stages.check import CheckedData
 from stages.console import Console
+from stages.run_directory import RunDirectory
 from stages.selection import Selection, select
 from stages.survey import Survey
 
@@ -26,6 +29,13 @@ class Run:
     chosen_splits: tuple[str | None, str | None]
     hardware: Hardware
     console: Console
+    recipe: str  # only to show
+
+    def with_settings(self, settings: Settings) -> Self:
+        other = replace(self, chosen_settings=settings)
+        if settings.data == self.chosen_settings.data:  # so the dataset need not be read again
+            other.datasets, other.selection, other.data = self.datasets, self.selection, self.data
+        return other
 
     @cached_property
     def datasets(self) -> list[Dataset]:
@@ -49,8 +59,20 @@ class Run:
 
     @cached_property
     def settings(self) -> Settings:
-        """As chosen, with `images.detail` multiplied in."""
-        return self.chosen_settings.at_detail(self.detail)
+        """As chosen, with nothing left to work out."""
+        return self.chosen_settings.for_stages(self.detail)
+
+    @cached_property
+    def directory(self) -> RunDirectory:
+        return RunDirectory(self.out, self.cache.digests)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return self.data.classes(self.data.train)
+
+    @cached_property
+    def pretrained(self) -> PretrainedWeights:
+        return PretrainedWeights(self)
 
     @cached_property
     def detail(self) -> int:

@@ -2,17 +2,25 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rcnn.errors import RcnnError
 from stages.digests import Digests
 from stages.files import read_notes, write_text
-from stages.stage import Output
 
 STATE, PREVIOUS, STAGING = ".rcnn-state.json", "previous", ".rcnn-staging"
+
+
+class Output(NamedTuple):
+    """A file or folder that a stage puts in the run directory."""
+
+    name: str
+    about: str  # a hash of the settings and user's files that it describes
+    made_from: Callable[[], str]  # a hash of the cached results behind it
+    write: Callable[[Path], None]
 
 
 class RunDirectory:
@@ -20,6 +28,7 @@ class RunDirectory:
         self.folder, self._digests = folder, digests
         state = read_notes(folder / STATE)
         self.sources: dict[str, Any] = state.get("sources", {})  # by stage, when it last finished
+        self.timings: dict[str, Any] = state.get("timings", {})  # likewise, when it last computed
         self._outputs: dict[str, Any] = state.get("outputs", {})
         self._previous: dict[str, Any] = state.get("previous", {})
 
@@ -28,8 +37,12 @@ class RunDirectory:
             self.sources[stage] = sources
             self._save()
 
-    def has_published(self, name: str) -> bool:
-        return name in self._outputs
+    def note_time(self, stage: str, timing: dict[str, Any]) -> None:
+        self.timings[stage] = timing
+        self._save()
+
+    def published(self) -> list[str]:
+        return list(self._outputs)
 
     def describes(self, output: Output) -> bool:
         """Whether the output is there, untouched, and about the present settings and files."""
@@ -82,7 +95,7 @@ class RunDirectory:
 
     def _save(self) -> None:
         state = {"sources": self.sources, "outputs": self._outputs, "previous": self._previous}
-        write_text(self.folder / STATE, json.dumps(state))
+        write_text(self.folder / STATE, json.dumps(state | {"timings": self.timings}))
 
 
 def _first_free(paths: Iterator[Path]) -> Path:

@@ -1,9 +1,9 @@
 """What every stage tells the pipeline about itself."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from rcnn.dataset.sample import Sample
@@ -11,6 +11,7 @@ from rcnn.parallel import thread_map
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
 from stages.run import Run
+from stages.run_directory import Output
 
 Result = TypeVar("Result")
 
@@ -25,22 +26,14 @@ class Cost(NamedTuple):
         return Cost(self.seconds * factor, self.bytes * factor)
 
 
-class Output(NamedTuple):
-    """A file or folder that a stage puts in the run directory."""
-
-    name: str
-    about: str  # a hash of the settings and user's files that it describes
-    made_from: Callable[[], str]  # a hash of the cached results behind it
-    write: Callable[[Path], None]
-
-
 class Stage:
-    name: ClassVar[str]
+    name: str
     version: ClassVar[int]
     """Raise it whenever the same inputs start to give another result."""
 
     def __init__(self, run: Run, *needs: "Stage") -> None:
         self.run, self.needs = run, needs
+        self.shelves: set[Shelf] = set()
 
     def settings(self) -> dict[str, Any]:
         """Those that this stage reads, by their full names."""
@@ -49,6 +42,10 @@ class Stage:
     def files(self) -> dict[str, str]:
         """Digests of the user's files and lists that it reads itself, by a name to show them."""
         raise NotImplementedError
+
+    def given_files(self) -> dict[str, str]:
+        """Those among them that a setting names."""
+        return {}
 
     def prepare(self) -> None:
         """Refuse bad input now, before anything long has run or anything old has moved."""
@@ -82,12 +79,34 @@ class Stage:
         """A hash of its sources and those of all the stages before it."""
         return fingerprint(self.sources, [need.lineage for need in self.needs])
 
+    @cached_property
+    def method(self) -> str:
+        """A hash of how it and the stages before it work, whichever images they are given."""
+        before = [need.method for need in self.needs]
+        return fingerprint(self.version, self.settings(), [*self.given_files().values()], before)
+
+    @cached_property
+    def about_training(self) -> str:
+        """A hash of all that its trained result depends on."""
+        data = self.run.data
+        return fingerprint(self.method, self.training_files(), data.image_files(data.train))
+
+    def training_files(self) -> dict[str, str]:
+        data = self.run.data
+        return {"the training list": listing(data.train)} | data.label_files(data.train)
+
     def section(self, name: str, *but: str) -> dict[str, Any]:
         values = getattr(self.run.settings, name)
         return {f"{name}.{key}": value for key, value in values if key not in but}
 
     def shelf(self, kind: str, suffix: str, settings: Any) -> Shelf:
-        return self.run.cache.shelf(kind, suffix, self.version, settings)
+        self.shelves.add(shelf := self.run.cache.shelf(kind, suffix, self.version, settings))
+        return shelf
+
+    def with_earlier(self) -> "list[Stage]":
+        """All that it needs, in an order to run them, and then itself."""
+        earlier = (stage for need in self.needs for stage in need.with_earlier())
+        return list(dict.fromkeys([*earlier, self]))
 
 
 class PerImageStage(Stage):
@@ -146,6 +165,28 @@ def timed(function: Callable[[], Result]) -> tuple[float, Result]:
     return time.perf_counter() - started, result
 
 
+class JointDigest:
+    """One hash of several samples' inputs, which is None until they have all been made."""
+
+    def __init__(self, samples: list[Sample], inputs: Callable[[Sample], list[str | None]]) -> None:
+        self._samples, self._inputs = samples, inputs
+        self._known: list[list[str | None]] = []  # up to the first sample that lacks one
+        self._digest: str | None = None
+
+    def __call__(self) -> str | None:
+        while len(self._known) < len(self._samples):
+            if None in (made := self._inputs(self._samples[len(self._known)])):
+                return None
+            self._known.append(made)
+        self._digest = self._digest or fingerprint(self._known)
+        return self._digest
+
+
 def listing(samples: list[Sample]) -> str:
     """A digest of which images a split holds, in what order."""
     return fingerprint([sample.id for sample in samples])
+
+
+def spread(samples: list[Sample], count: int) -> list[Sample]:
+    """At most that many, taken evenly."""
+    return samples[:: math.ceil(len(samples) / count)]

@@ -13,18 +13,18 @@ if TYPE_CHECKING:
 
 class TrainBbox(Trainer):
     name = "train-bbox"
-    version = 1
+    version = 2
     head = "regressors"
 
     def settings(self) -> dict[str, Any]:
         layer = {"features.box_layer": self.run.settings.features.box_layer}
-        return self.section("bbox") | layer | self.extract.reading()
+        return self.section("bbox") | layer | self.regions.reading()
 
     def steps(self) -> int:
-        return len(self.run.data.train) + len(self.classes)
+        return len(self.run.data.train) + len(self.run.classes)
 
     def train(self, images: list[Opener], job: Job) -> tuple[dict[str, Linear], list[Any]]:
-        settings, classes = self.run.settings, len(self.classes)
+        settings, classes = self.run.settings, len(self.run.classes)
         if not settings.bbox.enabled:
             return {}, [{"pairs": 0}] * classes
         from rcnn.regression import train_regressors

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 class TrainSvm(Trainer):
     name = "train-svm"
-    version = 1
+    version = 2
     head = "svms"
 
     def settings(self) -> dict[str, Any]:
         layer = {"features.layer": self.run.settings.features.layer}
-        return self.section("svm") | layer | self.extract.reading()
+        return self.section("svm") | layer | self.regions.reading()
 
     def steps(self) -> int:
         return len(self.run.data.train) * (self.run.settings.svm.passes + 1)
@@ -27,8 +27,10 @@ class TrainSvm(Trainer):
         from rcnn.svm.mining import train_svms
 
         run, settings = self.run, self.run.settings
-        trained = train_svms(images, len(self.classes), settings.features.layer, settings.svm, job)
-        for name, report in zip(self.classes, trained.reports, strict=True):
+        trained = train_svms(
+            images, len(self.run.classes), settings.features.layer, settings.svm, job
+        )
+        for name, report in zip(self.run.classes, trained.reports, strict=True):
             if "objective" not in report:
                 lack = "negatives" if report["positives"] else "positives"
                 run.console.say(f"Warning: {name!r} has no {lack}, so it will never be detected.")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
-from stages.extract import Extract
+from stages.regions import Regions
 from stages.run import Run
-from stages.stage import Stage, listing
+from stages.stage import Stage
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
@@ -18,9 +21,9 @@ if TYPE_CHECKING:
 class Trainer(Stage):
     head: ClassVar[str]
 
-    def __init__(self, run: Run, extract: Extract) -> None:
-        super().__init__(run, extract)
-        self.extract = extract
+    def __init__(self, run: Run, regions: Regions) -> None:
+        super().__init__(run, *regions.needs)
+        self.regions = regions
 
     def steps(self) -> int:
         """How often `train` reports progress."""
@@ -30,44 +33,51 @@ class Trainer(Stage):
         """The weights by name, and a report for each class."""
         raise NotImplementedError
 
-    @cached_property
-    def classes(self) -> list[str]:
-        return self.run.data.classes(self.run.data.train)
-
     def files(self) -> dict[str, str]:
-        return {"the training list": listing(self.run.data.train)} | self.run.data.label_files(
-            self.run.data.train
-        )
+        return self.training_files()
 
     def slots(self) -> tuple[Slot, Slot]:
         """For the weights and for the report."""
         weights, reports = self._shelves
-        inputs = self.extract.training_digest(), self.extract.backbone.slot.digest
+        inputs = self.regions.training_digest(), self.regions.backbone.slot.digest
         return weights.slot(*inputs), reports.slot(*inputs)
 
     def tally(self) -> tuple[int, int]:
         return int(not all(slot.digest for slot in self.slots())), 1
 
     def compute(self) -> None:
-        from rcnn.model import save_parts
-        from rcnn.training import Job
+        from rcnn.model import named_tensors
+        from rcnn.training import Job, TrainingImage
         from stages.checkpoint import CheckpointFile
 
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        images: list[Opener] = [
-            partial(self.extract.open_training, sample, numbers) for sample in self.run.data.train
-        ]
-        self.extract.get_ready_to_read()
+        read = self.regions.reader()
+
+        @contextmanager
+        def opened(sample: Sample) -> Iterator[TrainingImage]:
+            objects = self.run.data.objects(sample, self.run.classes)
+            with read(sample, objects.boxes) as (boxes, features, _):
+                yield TrainingImage(*objects, boxes, features)
+
+        images: list[Opener] = [partial(opened, sample) for sample in self.run.data.train]
         weights, report = self.slots()
         checkpoint = CheckpointFile(weights)
         with self.run.console.progress(self.name, self.steps()) as advance:
             parts, reports = self.train(images, Job(self.run.hardware.workers, advance, checkpoint))
-        with weights.writing() as path:
-            save_parts(path, **parts)
-        report.write_json(dict(zip(self.classes, reports, strict=True)))
+        weights.write_arrays(named_tensors(**parts))
+        report.write_json(dict(zip(self.run.classes, reports, strict=True)))
         checkpoint.discard()
 
+    def release(self) -> None:
+        self.regions.backbone.release()
+
     def report(self) -> dict[str, Any]:
+        """Each class's figures."""
+        return {
+            name: {key: value for key, value in details.items() if not isinstance(value, list)}
+            for name, details in self.details().items()
+        }
+
+    def details(self) -> dict[str, Any]:
         return self.slots()[1].read_json()
 
     @cached_property

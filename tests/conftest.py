@@ -2,6 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
+import torchvision
 
 from tests.project import Project, write_template
 
@@ -19,6 +21,15 @@ def template(tmp_path_factory):
 def project(template, tmp_path):
     """A private copy of the template, whose run is up to date."""
     return Project.copy_of(template, tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def alexnet(tmp_path_factory):
+    """A file of random weights, which show that a recipe runs and no more."""
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "alexnet.pth"
+    torch.save(torchvision.models.alexnet().state_dict(), path)
+    return path
 
 
 @pytest.fixture(scope="session")

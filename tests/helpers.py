@@ -59,3 +59,17 @@ def export(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return root
+
+
+def failing_on_call(monkeypatch, owner, name, number, error):
+    """Returns the list of calls, which goes on growing after the failure."""
+    calls, real = [], getattr(owner, name)
+
+    def stand_in(*args, **kwargs):
+        calls.append(args)
+        if len(calls) == number:
+            raise error
+        return real(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, stand_in)
+    return calls

@@ -3,12 +3,15 @@
 import json
 import shutil
 
+import numpy as np
 import timm
 import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
 
+from rcnn import Detector, read_image
 from rcnn.dataset.shapes import write_shapes
+from rcnn.results import read_results
 from rcnn_cli.main import main
 
 STAGES = ["propose", "extract", "train-svm", "train-bbox", "detect", "evaluate"]
@@ -61,6 +64,14 @@ def sets(*assignments):
     return [f"--set={assignment}" for assignment in assignments]
 
 
+FAST = sets(
+    *("features.method=map", "features.layer=pool4", "maps.pixels=40000", "pooling.method=align"),
+    *("head.method=fast-rcnn", "head.neck=32", "head.width=64", "detect.rescore=true"),
+    *("train.epochs=0", "train.min_steps=8", "train.images=2", "train.regions=32"),
+)
+FASTER = [*FAST, *sets("propose.method=rpn", "rpn.width=16", "rpn.sizes=32,64")]
+
+
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
@@ -82,9 +93,17 @@ class Project:
         return project
 
     def arguments(self, name=""):
-        """`rcnn all` with every path given. A `name` gives it a run and a cache of its own."""
+        """`rcnn evaluate` with every path given. A `name` gives it a run and a cache of its own."""
         return [
-            *("all", "--voc", self.voc, "--recipe", self.root / "tiny.toml", "--device", "cpu"),
+            *(
+                "evaluate",
+                "--voc",
+                self.voc,
+                "--recipe",
+                self.root / "tiny.toml",
+                "--device",
+                "cpu",
+            ),
             *("--out", f"{self.out}{name}", "--cache", f"{self.cache}{name}"),
         ]
 
@@ -101,6 +120,15 @@ class Project:
         """Those of a run from an empty cache."""
         self.start(*arguments, name="-clean")
         return outputs(self.root / "run-clean")
+
+    def assert_the_model_repeats_the_run(self, number=14):
+        found = Detector.load(self.out, "cpu")(read_image(self.image(number)), 0)
+        assert found.names and 0 < found.scores.min() <= found.scores.max() <= 1
+        for name in set(found.names):
+            ids, scores, boxes = read_results(self.out / "results" / f"comp4_det_val_{name}.txt")
+            ours, theirs = np.array(found.names) == name, np.array(ids) == f"{number:06}"
+            np.testing.assert_allclose(found.boxes[ours], boxes[theirs], atol=0.05)
+            np.testing.assert_allclose(found.scores[ours], scores[theirs], atol=1e-3)
 
     def annotation(self, number):
         return self.voc / "Annotations" / f"{number:06}.xml"

@@ -34,7 +34,7 @@ from tests.project import contents, rcnn, refusal, sets
 )
 def test_a_refused_command_leaves_the_run_as_it_was(project, arguments, message):
     before = contents(project.out)
-    assert message in project.refusal("all", *arguments)
+    assert message in project.refusal("evaluate", *arguments)
     assert contents(project.out) == before
 
 
@@ -43,7 +43,7 @@ def test_wrong_usage_exits_with_2():
 
 
 def test_no_dataset_and_no_run_to_continue(tmp_path):
-    assert "--voc" in refusal("all", "--out", tmp_path / "new")
+    assert "--voc" in refusal("evaluate", "--out", tmp_path / "new")
     assert not (tmp_path / "new").exists()
 
 
@@ -56,28 +56,28 @@ def test_somebody_elses_folder_is_not_taken_over(project, tmp_path):
 
 def test_a_second_command_is_told_who_holds_the_run(project):
     with holding_run(project.out):
-        assert f"process {os.getpid()}" in project.refusal("all")
+        assert f"process {os.getpid()}" in project.refusal("evaluate")
         assert "held by" in project.refusal("cache", "prune")
 
 
 def test_every_faulty_annotation_is_named_at_once(project):
     project.annotation(1).write_text("<annotation><object>")
     project.annotation(2).write_text(annotation(("disc", 50, 1, 20, 30)))
-    message = project.refusal("all")
+    message = project.refusal("evaluate")
     assert "000001.xml" in message and "000002.xml" in message and "reversed" in message
 
 
 def test_a_truncated_or_missing_image_is_named(project):
     project.image(4).write_bytes(project.image(4).read_bytes()[:900])
-    assert "000004.jpg" in project.refusal("all")
+    assert "000004.jpg" in project.refusal("evaluate")
     project.image(4).unlink()
-    assert "000004" in project.refusal("all")
+    assert "000004" in project.refusal("evaluate")
 
 
 def test_nothing_to_learn_from(project):
     for number in range(12):
         project.annotation(number).write_text(annotation())
-    assert "no labelled objects" in project.refusal("all")
+    assert "no labelled objects" in project.refusal("evaluate")
 
 
 def test_empty_images_and_empty_classes_work(project):
@@ -88,15 +88,15 @@ def test_empty_images_and_empty_classes_work(project):
         annotation(("only/trained", 9, 9, 60, 60), ("click", 5, 5, 5, 5))
     )
     project.annotation(13).write_text(annotation(("only scored", 9, 9, 60, 60)))
-    summary = project.run("all")
+    summary = project.run("evaluate")
     assert summary["ap"]["only scored"] == 0 and "only/trained" not in summary["ap"]
     assert (project.out / "results" / "comp4_det_val_only%2Ftrained.txt").exists()
     assert (project.out / "results" / "comp4_det_val_click.txt").read_text() == ""
-    assert project.run("all", *sets("detect.min_score=100"))["map"] == 0
+    assert project.run("evaluate", *sets("detect.min_score=100"))["map"] == 0
 
 
 def test_an_unlabelled_test_split_gets_results_but_no_map(project):
     for number in range(12, 18):
         project.annotation(number).write_text(annotation())
-    assert project.run("all")["map"] is None
+    assert project.run("evaluate")["map"] is None
     assert (project.out / "results" / "comp4_det_val_star.txt").read_text()

@@ -37,7 +37,7 @@ def test_every_problem_is_listed_at_once(project):
 
 def test_skip_bad_lists_what_it_left_out_in_the_results(project):
     spoil(project)
-    assert project.run("all", "--skip-bad")["stages"]["propose"]["reused"] == 14
+    assert project.run("evaluate", "--skip-bad")["stages"]["propose"]["reused"] == 14
     metrics = json.loads((project.out / "metrics.json").read_text())
     assert metrics["skipped"] == ["000001", "000002", "000003", "000013", "ghost"]
     assert computed(project.run("evaluate")) == {}
@@ -69,38 +69,38 @@ def test_names_that_differ_in_case_need_a_decision(project):
     before, path = outputs(project.out), project.annotation(0)
     name = "star" if ">star<" in path.read_text() else "disc"
     path.write_text(path.read_text().replace(name, name.title()))
-    assert "data.case=merge" in project.refusal("all", "--skip-bad")
+    assert "data.case=merge" in project.refusal("evaluate", "--skip-bad")
     for decision in ("data.case=merge", f"data.rename={name.title()}:{name}"):
-        assert computed(project.run("all", "--reset", *sets(decision))) == {}
+        assert computed(project.run("evaluate", "--reset", *sets(decision))) == {}
         assert outputs(project.out) == before
-    kept = project.run("all", "--reset", *sets("data.case=keep"))
+    kept = project.run("evaluate", "--reset", *sets("data.case=keep"))
     assert {name, name.title()} < kept["reports"]["train-svm"].keys()
 
 
 def test_a_dataset_without_splits_gets_one_on_record(project):
     shutil.rmtree(project.voc / "ImageSets")
-    project.run("all")
+    project.run("evaluate")
     train, val = (
         (project.out / "splits" / f"{n}.txt").read_text().split() for n in ("train", "val")
     )
     assert val and sorted(train + val) == [f"{n:06}" for n in range(18)]
 
     shutil.copy(project.image(int(train[0])), project.image(int(val[0])))
-    project.run("all")
+    project.run("evaluate")
     assert (project.out / "splits" / "val.txt").read_text().split() == val[1:]
 
 
 def test_a_training_photo_under_another_name_is_not_scored(project):
     shutil.copy(project.image(0), project.image(15))
-    assert "'000015'" in project.refusal("all")
-    assert "map" in project.run("all", *sets("evaluate.allow_trained=true"))
+    assert "'000015'" in project.refusal("evaluate")
+    assert "map" in project.run("evaluate", *sets("evaluate.allow_trained=true"))
 
 
 def test_a_second_dataset_adds_training_images(project):
     write_shapes(project.root / "more", 2, 1, width=150, height=120)
-    summary = project.run("all", "--voc", project.voc, "--voc", project.root / "more")
+    summary = project.run("evaluate", "--voc", project.voc, "--voc", project.root / "more")
     assert computed(summary)["extract"] == 3 and summary["images"] == 6
-    assert computed(project.run("all")) == {}
+    assert computed(project.run("evaluate")) == {}
 
 
 def test_a_test_archive_and_a_trainval_archive(project):
@@ -108,7 +108,7 @@ def test_a_test_archive_and_a_trainval_archive(project):
     (other / "ImageSets/Main/train.txt").unlink()
     (other / "ImageSets/Main/val.txt").rename(other / "ImageSets/Main/test.txt")
     (project.voc / "ImageSets/Main/val.txt").unlink()
-    summary = project.run("all", "--voc", other, "--voc", project.voc)
+    summary = project.run("evaluate", "--voc", other, "--voc", project.voc)
     assert summary["split"] == "test" and summary["stages"]["extract"]["reused"] == 18
 
 
@@ -123,7 +123,7 @@ def test_withheld_test_labels_give_a_submission(project):
         project.annotation(number).unlink()
     lists = project.voc / "ImageSets" / "Main"
     (lists / "val.txt").rename(lists / "test.txt")
-    assert project.run("all")["map"] is None
+    assert project.run("evaluate")["map"] is None
     assert (project.out / "results" / "comp4_det_test_star.txt").read_text()
 
 
@@ -133,7 +133,7 @@ def test_a_list_file_of_ones_own_and_odd_ids(project):
         path.rename(path.with_stem(odd))
     (project.voc / "ImageSets" / "Main" / "val.txt").write_text("000013")
     (project.root / "mine.txt").write_text(odd, "utf-8")
-    assert project.run("all", "--test-split", project.root / "mine.txt")["images"] == 1
+    assert project.run("evaluate", "--test-split", project.root / "mine.txt")["images"] == 1
     lines = b"".join(contents(project.out / "results").values()).decode().splitlines()
     assert lines and all(line.startswith(f"{odd} ") for line in lines)
 
@@ -154,7 +154,7 @@ def test_fifty_megapixels_and_two_thousand_objects_work(project):
         ("disc", x, y, x + 150, y + 140) for x in range(1, 8000, 160) for y in range(1, 6000, 150)
     ]
     project.annotation(0).write_text(annotation(*boxes))
-    assert project.run("all")["reports"]["train-svm"]["disc"]["positives"] > 2000
+    assert project.run("evaluate")["reports"]["train-svm"]["disc"]["positives"] > 2000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA")

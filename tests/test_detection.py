@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rcnn.boxes import as_boxes
-from rcnn.detection import Heads, find_candidates, split_results
+from rcnn.detection import Heads, score_regions, split_results, suppress
 from rcnn.features.pooled import ImageMaps, PooledRegions
 from rcnn.features.regions import Linear, Table
 from rcnn.nms import nms
@@ -18,7 +18,8 @@ def candidates(proposals, scores, deltas=None, **detect):
     regressors = None if deltas is None else Linear(np.eye(4 * count), np.zeros(4 * count))
     heads = Heads(list("ab")[:count], Linear(np.eye(count), np.zeros(count)), regressors)
     settings = Settings(features={"layer": "fc7", "box_layer": "pool5"}, detect=detect)
-    return find_candidates(as_boxes(proposals), Table(layers), (100, 100), heads, settings)
+    scored = score_regions(as_boxes(proposals), Table(layers), (100, 100), heads, settings)
+    return suppress(scored, settings.detect)
 
 
 @pytest.mark.parametrize("nms_first, kept", [(False, [True, False]), (True, [True, True])])
@@ -61,7 +62,7 @@ def test_rescoring_averages_the_margins_before_and_after_regression():
     layers = {"method": "map", "layer": "pool5", "box_layer": "pool5"}
     settings = Settings(features=layers, detect={"rescore": True})
     features = PooledRegions(maps, boxes, pooling, None)
-    found = find_candidates(boxes, features, (80, 80), heads, settings)
+    found = score_regions(boxes, features, (80, 80), heads, settings)
     assert found.scores.tolist() == pytest.approx([(0.5 + 4.5) / 2])
 
 

@@ -14,23 +14,10 @@ import rcnn.features.warped
 import rcnn.regression
 import rcnn.svm.mining
 from rcnn.dataset.shapes import write_shapes
+from tests.helpers import failing_on_call
 from tests.kills import survive
 from tests.project import Project, computed, contents, outputs, rcnn_json, refusal, sets
 from tests.project import rcnn as command
-
-
-def failing_on_call(monkeypatch, owner, name, number, error):
-    """Returns the list of calls, which goes on growing after the failure."""
-    calls, real = [], getattr(owner, name)
-
-    def stand_in(*args, **kwargs):
-        calls.append(args)
-        if len(calls) == number:
-            raise error
-        return real(*args, **kwargs)
-
-    monkeypatch.setattr(owner, name, stand_in)
-    return calls
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks after importing torch")
@@ -55,7 +42,7 @@ def test_training_resumes_from_its_checkpoint(project, monkeypatch, owner, step,
 def test_adding_images_computes_those_alone(project):
     shutil.rmtree(project.voc)
     write_shapes(project.voc, 12, 16, width=160, height=128)
-    assert computed(project.run("all")) == {
+    assert computed(project.run("evaluate")) == {
         "propose": 10,
         "extract": 10,
         "detect": 10,
@@ -66,8 +53,8 @@ def test_adding_images_computes_those_alone(project):
 def test_moving_the_dataset_or_saving_a_label_again_recomputes_nothing(project):
     project.annotation(0).write_text(project.annotation(0).read_text().replace("\n", "\r\n"))
     project.voc.rename(project.root / "moved")
-    assert "--voc" in project.refusal("all")
-    assert computed(project.run("all", "--voc", project.root / "moved")) == {}
+    assert "--voc" in project.refusal("evaluate")
+    assert computed(project.run("evaluate", "--voc", project.root / "moved")) == {}
 
 
 @pytest.mark.parametrize("kind", ["proposals", "object-features", "svms", "sigmoids", "detections"])
@@ -75,7 +62,7 @@ def test_moving_the_dataset_or_saving_a_label_again_recomputes_nothing(project):
 def test_a_lost_cache_file_is_made_again_with_a_notice(project, kind, damage):
     before = outputs(project.out)
     damage(min(project.cache.glob(f"{kind}/*/*")))
-    result = command("all", "--out", project.out, "--device", "cpu")
+    result = command("evaluate", "--out", project.out, "--device", "cpu")
     assert result.exit_code == 0 and "missing or damaged" in result.stderr
     assert outputs(project.out) == before
 
@@ -142,20 +129,20 @@ def test_pruning_removes_what_no_run_uses_and_nothing_else(project):
     assert sum(len(before[name]) for name in gone) == sum(
         k["unused"] for k in sizes["kinds"].values()
     )
-    assert computed(project.run("all")) == {}
+    assert computed(project.run("evaluate")) == {}
 
 
 def test_pruning_spares_the_work_of_an_interrupted_run(project, monkeypatch):
     failing_on_call(monkeypatch, rcnn.svm.mining, "_hard_negatives", 1, KeyboardInterrupt)
-    project.refusal("all", "--device", "cpu", *sets("propose.top=20"))
+    project.refusal("evaluate", "--device", "cpu", *sets("propose.top=20"))
     rcnn_json("cache", "prune", "--out", project.out)
-    assert "extract" not in computed(project.run("all"))
+    assert "extract" not in computed(project.run("evaluate"))
 
 
 def test_renaming_the_whole_project_loses_nothing(project):
     moved = Project(project.root.rename(project.root.with_name("renamed")))
     assert rcnn_json("cache", "prune", "--out", moved.out)["removed"]["files"] == 0
-    assert computed(moved.run("all", "--recipe", moved.root / "tiny.toml")) == {}
+    assert computed(moved.run("evaluate", "--recipe", moved.root / "tiny.toml")) == {}
     assert not project.root.exists()
 
 

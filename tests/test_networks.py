@@ -18,7 +18,8 @@ from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.networks import weights
 from rcnn.networks.backbones import Backbone, Layers
-from rcnn.networks.inference import Network, find_device, find_precision, fold_batch_norm
+from rcnn.networks.device import find_device, find_precision
+from rcnn.networks.inference import Network, fold_batch_norm
 from rcnn.parallel import thread_map
 from rcnn.settings import Features
 from tests.helpers import random_boxes

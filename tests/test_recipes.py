@@ -4,25 +4,67 @@ import h5py
 import numpy as np
 import pytest
 import torch
-import torchvision
+from safetensors.torch import load_file
 from scipy.io import savemat
 
 import rcnn
-from rcnn_cli.recipe import BUILT_IN, read_recipe, resolve
+from rcnn.learning.optimiser import rate_share
+from rcnn_cli.recipe import BUILT_IN, flatten, read_recipe, read_toml, resolve
 from tests.project import computed, rcnn_json, sets
 
 
-@pytest.mark.parametrize("name", [path.stem for path in BUILT_IN.glob("paper-*.toml")])
+@pytest.mark.parametrize("name", ["paper-rcnn", "paper-rcnn-vgg16", "paper-spp"])
 def test_paper_recipes_hold_the_published_svm(name):
     svm = resolve(read_recipe(name)).svm
     assert (svm.solver, svm.loss, svm.c, svm.positive_overlap) == ("liblinear", "hinge", 0.001, 1)
 
 
-def test_paper_rcnn_from_a_local_alexnet(project):
-    torch.manual_seed(0)
-    torch.save(torchvision.models.alexnet().state_dict(), project.root / "alexnet.pth")
-    tweaks = sets(f"features.backbone={project.root / 'alexnet.pth'}", "propose.top=8")
-    summary = project.run("all", "--recipe", "paper-rcnn", *tweaks)
+@pytest.mark.parametrize(
+    "name, section, steps, first_rate, drops",
+    [
+        ("paper-rcnn", "finetune", 70_000, 0.001, [20_000, 40_000, 60_000]),
+        ("paper-spp", "finetune", 300_000, 0.0001, [250_000]),
+        ("paper-fast", "train", 40_000, 0.001, [30_000]),
+        ("paper-faster", "train", 70_000, 0.001, [50_000]),
+        ("paper-faster-alternating", "train", 40_000, 0.001, [30_000]),
+    ],
+)
+def test_paper_recipes_hold_the_published_schedules(name, section, steps, first_rate, drops):
+    learning = getattr(resolve(read_recipe(name)), section)
+    assert learning.steps(5011, 2) == steps
+    shares = np.array([rate_share(step, steps, learning) for step in range(steps)])
+    rates = shares * learning.rate * learning.pretrained_factor
+    assert rates[0] == pytest.approx(first_rate)
+    assert (np.flatnonzero(np.diff(rates)) + 1).tolist() == drops
+
+
+@pytest.mark.parametrize("name", [path.stem for path in BUILT_IN.glob("*.toml")])
+def test_no_recipe_sets_what_it_does_not_read(name):
+    values = read_recipe(name)
+    own = flatten({k: v for k, v in read_toml(BUILT_IN / f"{name}.toml").items() if k != "extends"})
+    idle = sum(resolve(values).idle().values(), ())
+    assert [key for key in own if key.startswith(idle)] == []
+
+
+@pytest.mark.parametrize("name", ["paper-fast", "paper-faster"])
+def test_paper_fast_and_faster_take_real_steps(project, alexnet, name):
+    tweaks = f"features.backbone={alexnet}", "pooling.grids=6", "train.unfreeze=2", "propose.top=8"
+    small = "train.min_steps=2", "train.regions=8", "maps.short_sides=128", "rpn.sizes=32,64"
+    summary = project.run("evaluate", "--recipe", name, *sets(*tweaks, *small))
+    assert "extract" not in summary["stages"] and not list(project.cache.glob("maps/*/*"))
+    assert 0.3 < summary["reports"]["train"]["class"] < 1.6  # it starts from ln 4
+    before, after = torch.load(alexnet), load_file(project.out / "model" / "backbone.safetensors")
+    changed = {key.rpartition(".")[0] for key in after if not torch.equal(before[key], after[key])}
+    assert changed == {f"features.{n}" for n in (3, 6, 8, 10)}  # all but conv1
+    fc7 = load_file(project.out / "model" / "heads.safetensors")["head.hidden.1.weight"]
+    assert 0 < fc7.dist(before["classifier.4.weight"]) < 0.01 * fc7.norm()
+
+
+def test_paper_rcnn_from_a_local_alexnet(project, alexnet):
+    tweaks = f"features.backbone={alexnet}", "propose.top=8"
+    small = "finetune.min_steps=2", "finetune.regions=4"
+    summary = project.run("evaluate", "--recipe", "paper-rcnn", *sets(*tweaks, *small))
+    assert summary["reports"]["finetune"]["step"] == 2
     assert all(r["support_vectors"] > 0 for r in summary["reports"]["train-svm"].values())
 
     assert "Infinity" not in (project.out / "model" / "model.json").read_text()
@@ -46,12 +88,12 @@ def test_imported_proposals(project):
     folder.mkdir()
     tweaks = sets("propose.method=mat", f"propose.file={folder}")
     for split, complaint in (("train", "no .mat file"), ("val", "no proposals for 6 images")):
-        assert complaint in project.refusal("all", *tweaks)
+        assert complaint in project.refusal("evaluate", *tweaks)
         cells = np.empty(len(dataset.split(split)), object)
         for i, sample in enumerate(dataset.split(split)):
             cells[i] = np.vstack([sample.boxes[:, [1, 0, 3, 2]] + [1, 1, 0, 0], [1, 1, 99, 99]])
         savemat(folder / f"voc_2007_{split}.mat", {"boxes": cells})
-    assert project.run("all", *tweaks)["reports"]["propose"]["val"]["all"]["mabo"] == 1
+    assert project.run("evaluate", *tweaks)["reports"]["propose"]["val"]["all"]["mabo"] == 1
     assert rcnn_json("predict", project.out, project.image(0), "--threshold", 0)[0]["names"]
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-import torchvision
 from PIL import Image
+from safetensors.torch import load_file
 
 import rcnn
 from rcnn.boxes import as_boxes
@@ -40,9 +40,9 @@ AFTER_EXTRACT = {"train-svm": 1, "train-bbox": 1, "detect": 6, "evaluate": 1}
     ],
 )
 def test_only_the_maps_own_settings_rerun_the_backbone(project, tweak, first):
-    assert computed(project.run("all", *MAPS)) == {"extract": 18, **AFTER_EXTRACT}
-    assert computed(project.run("all", *sets(tweak))) == first | AFTER_EXTRACT
-    assert computed(project.run("all")) == {}
+    assert computed(project.run("evaluate", *MAPS)) == {"extract": 18, **AFTER_EXTRACT}
+    assert computed(project.run("evaluate", *sets(tweak))) == first | AFTER_EXTRACT
+    assert computed(project.run("evaluate")) == {}
     assert outputs(project.out) == project.clean_outputs(*MAPS, *sets(tweak), "--workers", 3)
 
 
@@ -53,25 +53,19 @@ def test_status_blames_the_method_alone_and_idle_settings_are_named(project):
 
 
 def test_editing_a_label_extracts_nothing(project):
-    project.run("all", *MAPS)
+    project.run("evaluate", *MAPS)
     project.annotation(0).write_text(annotation(("disc", 9, 9, 60, 60)))
-    assert computed(project.run("all")) == AFTER_EXTRACT
+    assert computed(project.run("evaluate")) == AFTER_EXTRACT
 
 
 def test_the_detector_repeats_the_run(project):
-    assert project.run("all", *MAPS, *sets("detect.rescore=true"))["map"] > 0.1
-    expected = read_results(project.out / "results" / "comp4_det_val_star.txt")
-    sample = rcnn.open_dataset(project.voc).images[14]
-    boxes, scores, names = rcnn.Detector.load(project.out, "cpu")(sample.read(), 0)
-    ours, theirs = np.array(names) == "star", np.array(expected.ids) == sample.id
-    assert ours.any() and 0 < scores.min() <= scores.max() < 1
-    np.testing.assert_allclose(boxes[ours], expected.boxes[theirs], atol=0.02)
-    np.testing.assert_allclose(scores[ours], expected.scores[theirs], atol=1e-4)
+    assert project.run("evaluate", *MAPS, *sets("detect.rescore=true"))["map"] > 0.1
+    project.assert_the_model_repeats_the_run()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (20, 3000), (900, 30)])
 def test_odd_shapes(project, shape):
-    project.run("all", *MAPS)
+    project.run("evaluate", *MAPS)
     image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     boxes, _, _ = rcnn.Detector.load(project.out)(image, 0)
     assert (boxes >= 0).all() and (boxes[:, 2:] <= shape[::-1]).all()
@@ -92,22 +86,27 @@ def test_pooled_regions_feed_the_fully_connected_layers_as_they_were_trained():
     assert regions.rows("pool5", np.arange(1)).shape == (1, 50 * 512)
 
 
-def test_paper_spp_from_a_local_alexnet(project):
-    torch.save(torchvision.models.alexnet().state_dict(), project.root / "alexnet.pth")
-    tweaks = f"features.backbone={project.root / 'alexnet.pth'}", "propose.top=8"
-    project.run("all", "--recipe", "paper-spp", *sets(*tweaks, "maps.short_sides=128,256"))
+def test_paper_spp_fine_tunes_the_fully_connected_layers_alone(project, alexnet):
+    tweaks = f"features.backbone={alexnet}", "propose.top=8", "maps.short_sides=128,256"
+    small = "finetune.min_steps=2", "finetune.regions=4"
+    summary = project.run("evaluate", "--recipe", "paper-spp", *sets(*tweaks, *small))
+    assert list(summary["stages"])[:4] == ["propose", "extract", "finetune", "train-svm"]
+    before, after = torch.load(alexnet), load_file(project.out / "model" / "backbone.safetensors")
+    changed = {key.rpartition(".")[0] for key in after if not torch.equal(before[key], after[key])}
+    assert changed == {"classifier.1", "classifier.4"}
+    assert project.run("status", *sets("finetune.seed=1"))["stages"]["extract"]["fresh"]
     assert 0 < len(read_results(project.out / "results" / "comp4_det_val_star.txt").ids) <= 5 * 6
 
 
 def test_fully_connected_layers_need_a_network_that_has_them(project):
-    assert "Only AlexNet and VGG" in project.refusal("all", *sets("features.method=map"))
+    assert "Only AlexNet and VGG" in project.refusal("evaluate", *sets("features.method=map"))
 
 
 def test_small_objects_raise_the_detail_unasked(project):
     for number in range(12):
         Image.open(project.image(number)).resize((400, 250)).save(project.image(number))
         project.annotation(number).write_text(annotation(("speck", 11, 11, 26, 26)))
-    result = command("all", "--out", project.out, *MAPS, *sets("images.detail=auto"))
+    result = command("evaluate", "--out", project.out, *MAPS, *sets("images.detail=auto"))
     assert "images.detail=4" in result.stderr  # 16 / √(400 × 250) is 5%, which doubled is enough
     assert "Proposals cover only" in result.stderr and "'speck'" in result.stderr
     assert rcnn.Detector.load(project.out).settings.maps.pixels == 4 * 80000

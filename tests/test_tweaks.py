@@ -8,7 +8,7 @@ import sys
 import pytest
 from safetensors.torch import load_file, save_file
 
-from tests.project import STAGES, computed, contents, outputs, sets
+from tests.project import FASTER, STAGES, computed, contents, outputs, sets
 
 AFTER_TRAINING = {"detect": 6, "evaluate": 1}
 AFTER_EXTRACT = {"train-svm": 1, "train-bbox": 1, **AFTER_TRAINING}
@@ -25,18 +25,22 @@ def test_a_rerun_computes_nothing_and_touches_nothing(project):
     def dates():
         return [(project.out / n).stat().st_ctime_ns for n in ("model", "results", "metrics.json")]
 
-    before, summary = dates(), project.run("all")
+    before, summary = dates(), project.run("evaluate")
     assert list(summary["stages"]) == STAGES and computed(summary) == {}
     assert summary["stages"]["extract"]["reused"] == 18
     assert dates() == before
 
 
-@pytest.mark.parametrize("command", [["all"], ["status"], ["all", "--help"]])
-def test_with_nothing_to_do_nothing_heavy_is_imported(project, command):
-    arguments = ["-X", "importtime", "-m", "rcnn_cli", *command, "--out", project.out]
-    report = subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stderr
-    imported = {line.rpartition(b"|")[2].strip() for line in report.splitlines()}
-    assert b"click" in imported and not imported & {b"torch", b"numpy", b"cv2", b"numba"}
+@pytest.mark.parametrize("recipe", [[], FASTER])
+def test_with_nothing_to_do_nothing_heavy_is_imported(project, recipe):
+    project.run("all", *recipe)
+    for command in ("all", "status"):
+        arguments = ["-X", "importtime", "-m", "rcnn_cli", command, "--out", project.out]
+        report = subprocess.run(
+            [sys.executable, *arguments], capture_output=True, check=True
+        ).stderr
+        imported = {line.rpartition(b"|")[2].strip() for line in report.splitlines()}
+        assert b"click" in imported and not imported & {b"torch", b"numpy", b"cv2", b"numba"}
 
 
 @pytest.mark.parametrize(
@@ -57,9 +61,9 @@ def test_with_nothing_to_do_nothing_heavy_is_imported(project, command):
 )
 def test_a_tweak_recomputes_its_stage_and_what_follows(project, tweak, expected):
     before = outputs(project.out)
-    assert computed(project.run("all", *sets(tweak))) == expected
+    assert computed(project.run("evaluate", *sets(tweak))) == expected
     assert before != outputs(project.out) == project.clean_outputs(*sets(tweak))
-    assert computed(project.run("all", "--reset")) == {}
+    assert computed(project.run("evaluate", "--reset")) == {}
     assert outputs(project.out) == before
 
 
@@ -78,7 +82,7 @@ def test_another_recipe_forgets_the_tweaks_but_the_same_one_does_not(project):
     project.run("propose", "--recipe", project.root / "tiny.toml")
     assert "svm.c" in (project.out / "config.toml").read_text()
     (project.root / "other.toml").write_text('extends = "tiny.toml"')
-    assert computed(project.run("all", "--recipe", project.root / "other.toml")) == {}
+    assert computed(project.run("evaluate", "--recipe", project.root / "other.toml")) == {}
     assert "svm.c" not in (project.out / "config.toml").read_text()
 
 
@@ -102,7 +106,7 @@ def test_deleted_or_edited_outputs_are_written_again(project):
     shutil.rmtree(project.out / "model")
     (project.out / "results" / "comp4_det_val_star.txt").write_text("")
     assert not project.run("status")["stages"]["detect"]["fresh"]
-    assert computed(project.run("all")) == {}
+    assert computed(project.run("evaluate")) == {}
     assert outputs(project.out) == before
 
 
@@ -111,19 +115,24 @@ def test_deleted_or_edited_outputs_are_written_again(project):
 )
 def test_editing_one_label(project, number, expected):
     project.annotation(number).write_text(project.annotation(number + 1).read_text() + "\n")
-    assert computed(project.run("all")) == expected
+    assert computed(project.run("evaluate")) == expected
     assert outputs(project.out) == project.clean_outputs()
 
 
 def test_a_replaced_image_is_noticed_whatever_its_size_and_date(project, monkeypatch):
     monkeypatch.setattr("stages.digests.SETTLE_NS", 0)
-    project.run("all")
+    project.run("evaluate")
     path = project.image(15)
     stat, data = path.stat(), bytearray(path.read_bytes())
     data[30] += 40  # in a quantisation table
     path.write_bytes(data)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert computed(project.run("all")) == {"propose": 1, "extract": 1, "detect": 1, "evaluate": 1}
+    assert computed(project.run("evaluate")) == {
+        "propose": 1,
+        "extract": 1,
+        "detect": 1,
+        "evaluate": 1,
+    }
 
 
 def test_replaced_weights_are_noticed(project):
@@ -131,15 +140,16 @@ def test_replaced_weights_are_noticed(project):
     save_file({k: v * 2 for k, v in state.items()}, project.root / "new.safetensors")
     (project.root / "new.safetensors").replace(project.root / "tiny.safetensors")
     assert "tiny.safetensors changed" in project.run("status")["stages"]["extract"]["reasons"]
-    assert computed(project.run("all")) == {"extract": 18, **AFTER_EXTRACT}
+    assert computed(project.run("evaluate")) == {"extract": 18, **AFTER_EXTRACT}
 
 
 def test_a_truncated_cache_file_is_made_again(project):
     os.truncate(next(project.cache.glob("features/*/*.h5")), 100)
-    assert computed(project.run("all")) == {"extract": 1}
+    assert computed(project.run("evaluate")) == {"extract": 1}
 
 
 def test_status_names_the_cause_and_changes_nothing(project):
+    project.run("all")
     assert all(stage["fresh"] for stage in project.run("status")["stages"].values())
     before = contents(project.out)
     stages = project.run("status", *sets("svm.c=0.01"))["stages"]
@@ -147,6 +157,7 @@ def test_status_names_the_cause_and_changes_nothing(project):
         "train-svm": ["svm.c: 0.001 → 0.01"],
         "detect": ["after train-svm"],
         "evaluate": ["after detect"],
+        "report": ["after evaluate"],
     }
     project.annotation(3).write_text("<annotation/>")
     extract = project.run("status")["stages"]["extract"]

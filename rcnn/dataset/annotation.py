@@ -22,6 +22,7 @@ class Object(NamedTuple):
     name: str
     corners: tuple[float, ...]  # as written: 1-based and inclusive
     difficult: bool
+    truncated: bool
 
 
 class Annotation(NamedTuple):
@@ -88,7 +89,10 @@ def _objects(element: etree._Element, number: int) -> list[Object]:
         raise ValueError(f"it has no <{'bndbox' if name else 'name'}>")
     if flag not in FLAGS:
         raise ValueError(f"<difficult> is {flag!r}, not 0 or 1")
-    return [Object(number, name, _corners(_fields(box)), FLAGS[flag]) for box in bndboxes]
+    truncated = FLAGS.get(fields.get("truncated", "").lower(), False)  # only the report reads it
+    return [
+        Object(number, name, _corners(_fields(box)), FLAGS[flag], truncated) for box in bndboxes
+    ]
 
 
 def _corners(fields: dict[str, str]) -> tuple[float, ...]:

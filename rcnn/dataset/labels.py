@@ -36,7 +36,7 @@ def to_labels(
     """One rule for every tool, VOC's: minima count from 1. Boxes are clipped to the image."""
     height, width = image_hw or (math.inf, math.inf)
     boxes, faults = [], list(annotation.faults)
-    for number, _, (xmin, ymin, xmax, ymax), _ in annotation.objects:
+    for number, _, (xmin, ymin, xmax, ymax), *_ in annotation.objects:
         if xmin - 1 >= width or ymin - 1 >= height or xmin < 0 >= xmax or ymin < 0 >= ymax:
             faults.append(
                 f"{path}, object {number}: it is outside the image. Correct or delete it."

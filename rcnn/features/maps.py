@@ -1,19 +1,17 @@
 """SPPnet's features, first half: the network sees the whole image once per scale."""
 
 import math
-from typing import cast
 
 import numpy as np
 import torch
 
 from rcnn.arrays import Array, Boxes, Pixels
-from rcnn.errors import RcnnError
 from rcnn.features.pooled import ImageMaps, PooledRegions
 from rcnn.features.regions import RegionFeatures
 from rcnn.images import resize
-from rcnn.networks.backbones import FullyConnected
+from rcnn.networks.backbones import with_fully_connected
 from rcnn.networks.inference import Network
-from rcnn.settings import Settings
+from rcnn.settings import Maps, Settings
 
 MIN_SIDE = 64  # AlexNet's least input
 FC_BATCH = 256
@@ -22,15 +20,12 @@ FC_BATCH = 256
 class MappedImages:
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network, self.settings = network, settings
-        if settings.features.reads_fc and not isinstance(network.backbone, FullyConnected):
-            raise RcnnError(
-                "Only AlexNet and VGG have fully connected layers to run on pooled regions. "
-                "Set features.layer and features.box_layer to pool5 or pool4."
-            )
-        self._stride = network.stride()
+        if settings.features.reads_fc:
+            with_fully_connected(network.backbone)
+        self._stride = network.backbone.stride()
 
     def __call__(self, image: Pixels) -> ImageMaps:
-        input_hws = self._input_sizes(*image.shape[:2])
+        input_hws = input_sizes(image.shape, self.settings.maps, self._stride)
         scales = self.network.map(lambda hw: self._maps(resize(image, hw)), input_hws)
         layers = {name: [maps[name] for maps in scales] for name in scales[0]}
         return ImageMaps(image.shape[:2], input_hws, layers)
@@ -44,7 +39,7 @@ class MappedImages:
 
     def fully_connected(self, pooled: Array) -> dict[str, Array]:
         """fc6 and fc7 in fp16, from (N, fc_grid², C) maxima."""
-        network, backbone = self.network, cast(FullyConnected, self.network.backbone)
+        network, backbone = self.network, with_fully_connected(self.network.backbone)
         layers = {
             n: np.empty((len(pooled), network.channels[n]), np.float16) for n in ("fc6", "fc7")
         }
@@ -59,25 +54,23 @@ class MappedImages:
         network.in_batches(run, len(pooled), FC_BATCH)
         return layers
 
-    def _input_sizes(self, height: int, width: int) -> list[tuple[int, int]]:
-        """In whole strides, so that the map covers the image exactly."""
-        stride, maps = self._stride, self.settings.maps
-        largest = math.sqrt(maps.pixels / (height * width))
-        factors = [min(side / min(height, width), largest) for side in maps.short_sides]
-
-        def snapped(length: float) -> int:
-            cells = min(round(length / stride), maps.pixels // MIN_SIDE // stride)
-            return stride * max(cells, math.ceil(MIN_SIDE / stride))
-
-        return [(snapped(f * height), snapped(f * width)) for f in factors or [largest]]
-
     def _maps(self, image: Pixels) -> dict[str, Array]:
-        network = self.network
+        network, names = self.network, self.settings.features.stored_maps
         with torch.inference_mode():
             pixels = torch.from_numpy(network.normalise(image)).permute(2, 0, 1)[None]
-            pool4, pool5 = network.backbone.maps(network.upload(pixels))
-        return {
-            name: network.to_half(values[0].permute(1, 2, 0))
-            for name, values in (("pool4", pool4), ("pool5", pool5))
-            if name in self.settings.features.stored_maps
-        }
+            maps = network.backbone.maps(network.upload(pixels), names)
+        return {n: network.to_half(m[0].permute(1, 2, 0)) for n, m in zip(names, maps, strict=True)}
+
+
+def input_sizes(image_hw: tuple[int, ...], maps: Maps, stride: int) -> list[tuple[int, int]]:
+    """For each scale, and in whole strides, so that the map covers the image exactly."""
+    height, width = image_hw[:2]
+    largest = math.sqrt(maps.pixels / (height * width))
+    largest = min(largest, (maps.long_side or math.inf) / max(height, width))
+    factors = [min(side / min(height, width), largest) for side in maps.short_sides]
+
+    def snapped(length: float) -> int:
+        cells = min(round(length / stride), maps.pixels // MIN_SIDE // stride)
+        return stride * max(cells, math.ceil(MIN_SIDE / stride))
+
+    return [(snapped(f * height), snapped(f * width)) for f in factors or [largest]]

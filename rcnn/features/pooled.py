@@ -30,10 +30,13 @@ class ImageMaps:
             for name, maps in self.layers.items()
         }
 
+    def best_scales(self, boxes: Boxes) -> Array:
+        growth = np.prod(self.input_hws, axis=1) / np.prod(self.image_hw)
+        return np.abs(sides(boxes).prod(1)[:, None] * growth - IDEAL_AREA).argmin(1)
+
     def by_scale(self, layer: str, boxes: Boxes) -> Iterator[tuple[Array, Array, Boxes, float]]:
         """For each scale: which boxes use it, its map, those boxes in its cells, and its stride."""
-        growth = np.prod(self.input_hws, axis=1) / np.prod(self.image_hw)
-        choice = np.abs(sides(boxes).prod(1)[:, None] * growth - IDEAL_AREA).argmin(1)
+        choice = self.best_scales(boxes)
         for scale, feature_map in enumerate(self.floats[layer]):
             index = np.flatnonzero(choice == scale)
             to_cells = np.tile(np.divide(feature_map.shape[:2], self.image_hw)[::-1], 2)
@@ -81,12 +84,13 @@ class PooledRegions:
         pooled = self._pool(layer, index, self.settings.method, self.settings.grids)
         return pooled.reshape(len(index), pooled.shape[1] * pooled.shape[2])
 
+    def fc_inputs(self, index: Array, grid: int) -> Array:
+        """What pretrained fc layers read: maxima on the grid of the last pooling layer."""
+        return self._pool("pool5", index, "max", [grid])
+
     def _fully_connected(self, index: Array) -> dict[str, Array]:
-        # Their pretrained weights fix what they read: maxima on the grid of the last pooling layer.
         assert self.network
-        return self.network.fully_connected(
-            self._pool("pool5", index, "max", [self.network.fc_grid])
-        )
+        return self.network.fully_connected(self.fc_inputs(index, self.network.fc_grid))
 
     def _pool(self, layer: str, index: Array, method: str, grids: Sequence[int]) -> Array:
         count = sum(n * n for n in grids) if method == "max" else len(self._cells)

@@ -1,7 +1,7 @@
 """One image's region features, as the SVMs, regressors and detector see them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -26,7 +26,6 @@ class RegionFeatures(Protocol):
         """All rows times (D, M) `weights`."""
 
 
-@runtime_checkable
 class MovableFeatures(RegionFeatures, Protocol):
     def at(self, boxes: Boxes) -> RegionFeatures:
         """The features of other boxes in the same image."""

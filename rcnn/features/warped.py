@@ -22,7 +22,7 @@ MIN_BATCH = 16
 class WarpedRegions:
     def __init__(self, network: Network, settings: Features) -> None:
         self.network, self.settings = network, settings
-        self._grids = {
+        self.grids = {
             "pool4": settings.pool4_grid,
             "pool5": network.backbone.fixed_grid or settings.pool5_grid,
         }
@@ -50,8 +50,8 @@ class WarpedRegions:
             layers = network(crop(warp.Warps(source[batch], target[batch], size)))
             for name, matrix in features.items():
                 values = getattr(layers, name).float()
-                if name in self._grids:
-                    values = adaptive_avg_pool2d(values, self._grids[name])
+                if name in self.grids:
+                    values = adaptive_avg_pool2d(values, self.grids[name])
                 matrix[batch] = network.to_half(values.flatten(1))
 
         network.in_batches(describe, len(boxes), self.batch)
@@ -61,4 +61,4 @@ class WarpedRegions:
         return Table(self(image, boxes))
 
     def _width(self, layer: str) -> int:
-        return self.network.channels[layer] * self._grids.get(layer, 1) ** 2
+        return self.network.channels[layer] * self.grids.get(layer, 1) ** 2

@@ -7,11 +7,20 @@
 | fc7   | what the classifier reads                                                        |
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from rcnn.errors import RcnnError
+
+Dropout = Callable[[Tensor], Tensor]
+
+
+def no_dropout(values: Tensor) -> Tensor:
+    return values
 
 
 class Layers(NamedTuple):
@@ -28,32 +37,76 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Layers:
         raise NotImplementedError
 
-    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The maps that regions are pooled from, to make their pool4 and pool5."""
-        return self(images)[:2]
+    def maps(self, images: Tensor, names: Sequence[str]) -> list[Tensor]:
+        """The maps that regions are pooled from, to make their pool4, their pool5 or both."""
+        raise NotImplementedError
+
+    def embed(self, images: Tensor, dropout: Dropout) -> Tensor:
+        """fc7 as it is in training."""
+        return dropout(self(images).fc7)
+
+    def stages(self) -> list[list[nn.Parameter]]:
+        """The parameters behind the maps, from the input up: by resolution, or by a ViT's block."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def stride(self, name: str = "pool5") -> int:
+        """Pixels per cell of a map."""
+        probes = (next(self.parameters()).new_zeros(1, 3, 64, width) for width in (224, 448))
+        narrow, wide = (self.maps(probe, [name])[0].shape[3] for probe in probes)
+        return round(224 / (wide - narrow))
+
+    def to_channels_last(self) -> None:
+        self.to(memory_format=torch.channels_last)
 
 
-class FullyConnected(Backbone):
-    """AlexNet and VGG, from either library."""
+class Chain(Backbone):
+    """Its maps come from `trunk`, one step after another."""
 
-    def __init__(self, trunk: nn.Sequential, fc6: Any, fc7: Any) -> None:
+    trunk: nn.Sequential
+
+    def maps(self, images: Tensor, names: Sequence[str]) -> list[Tensor]:
+        both = dict(zip(MAPS, _last_two_resolutions(self.trunk, images), strict=True))
+        return [both[name] for name in names]
+
+    @torch.no_grad()
+    def stages(self) -> list[list[nn.Parameter]]:
+        stages: list[list[nn.Parameter]] = [[]]
+        latest = next(self.parameters()).new_zeros(1, 3, 128, 128)
+        for step in self.trunk:
+            earlier, latest = latest, step(latest)
+            if latest.shape[2:] != earlier.shape[2:]:
+                stages.append([])
+            stages[-1] += step.parameters()
+        return [stage for stage in stages if stage]
+
+    def to_channels_last(self) -> None:
+        self.trunk.to(memory_format=torch.channels_last)
+
+
+class FullyConnected(Chain):
+    """AlexNet and VGG, from either library. Region pooling takes the last pooling layer's place."""
+
+    def __init__(self, features: nn.Sequential, fc6: Any, fc7: Any) -> None:
         super().__init__()
-        self.trunk, self.fc6, self.fc7 = trunk, _as_linear(fc6), _as_linear(fc7)
-        channels = [m.out_channels for m in trunk if isinstance(m, nn.Conv2d)][-1]
-        self.fixed_grid = round((self.fc6.in_features / channels) ** 0.5)
+        self.trunk, self.last_pooling = nn.Sequential(*features[:-1]), features[-1]
+        self.fc6, self.fc7 = fc6, fc7
+        channels = [m.out_channels for m in features if isinstance(m, nn.Conv2d)][-1]
+        self.fixed_grid = round((fc6.weight[0].numel() / channels) ** 0.5)
 
-    def forward(self, images: Tensor) -> Layers:
-        pool4, pool5 = _last_two_resolutions(self.trunk, images)
+    def forward(self, images: Tensor, dropout: Dropout = no_dropout) -> Layers:
+        pool4, pool5 = _last_two_resolutions([*self.trunk, self.last_pooling], images)
         pooled = functional.adaptive_avg_pool2d(pool5, self.fixed_grid)
-        return Layers(pool4, pool5, *self.fully_connected(pooled.flatten(1)))
+        return Layers(pool4, pool5, *self.fully_connected(pooled.flatten(1), dropout))
 
-    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Region pooling takes the place of the last pooling layer."""
-        return _last_two_resolutions(self.trunk[:-1], images)
+    def embed(self, images: Tensor, dropout: Dropout) -> Tensor:
+        return self(images, dropout).fc7
 
-    def fully_connected(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
-        fc6 = self.fc6(pooled).relu()
-        return fc6, self.fc7(fc6).relu()
+    def fully_connected(
+        self, pooled: Tensor, dropout: Dropout = no_dropout
+    ) -> tuple[Tensor, Tensor]:
+        fc6 = dropout(_as_linear(self.fc6, pooled).relu())
+        return fc6, dropout(_as_linear(self.fc7, fc6).relu())
 
 
 class FromTimm(Backbone):
@@ -70,8 +123,27 @@ class FromTimm(Backbone):
         fc7 = self.model.forward_head(final, pre_logits=True)
         return Layers(pool4, pool5, pool5.mean((2, 3)), fc7)
 
+    def maps(self, images: Tensor, names: Sequence[str]) -> list[Tensor]:
+        taps = [self.taps[MAPS.index(name)] for name in names]
+        return self.model.forward_intermediates(
+            images, taps, norm=True, stop_early=True, intermediates_only=True
+        )
 
-class FromTorchvision(Backbone):
+    def stages(self) -> list[list[nn.Parameter]]:
+        ends = [stage["module"] + "." for stage in self.model.feature_info]
+        stages: list[list[nn.Parameter]] = [[]]
+        entered = False
+        for name, module in self.model.named_modules():
+            inside = f"{name}.".startswith(ends[len(stages) - 1])
+            if entered and not inside and len(stages) < len(ends):
+                stages.append([])
+                inside = f"{name}.".startswith(ends[len(stages) - 1])
+            entered = inside
+            stages[-1] += module.parameters(recurse=False)
+        return stages
+
+
+class FromTorchvision(Chain):
     """Its CNNs that are a chain of stages, an average and a classifier: ResNet and the like."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -86,6 +158,7 @@ class FromTorchvision(Backbone):
         return Layers(pool4, pool5, fc6, self.head(fc6))
 
 
+MAPS = ("pool4", "pool5")
 HEAD_NAMES = ("avgpool", "fc", "classifier")
 
 
@@ -100,12 +173,18 @@ def adapt(model: Any) -> Backbone:
     return FullyConnected(model.features, fc6, fc7)
 
 
-def _as_linear(layer: Any) -> nn.Linear:
+def with_fully_connected(backbone: Backbone) -> FullyConnected:
+    if not isinstance(backbone, FullyConnected):
+        raise RcnnError(
+            "Only AlexNet and VGG have fully connected layers to run on pooled regions. "
+            "Set features.layer and features.box_layer to pool5 or pool4."
+        )
+    return backbone
+
+
+def _as_linear(layer: Any, inputs: Tensor) -> Tensor:
     """timm stores VGG's fully connected layers as convolutions, which run slower."""
-    weight = layer.weight.flatten(1)
-    linear = nn.Linear(weight.shape[1], len(weight), device="meta")
-    linear.weight, linear.bias = nn.Parameter(weight), layer.bias
-    return linear
+    return functional.linear(inputs, layer.weight.flatten(1), layer.bias)
 
 
 def _steps(module: nn.Module) -> list[nn.Module]:

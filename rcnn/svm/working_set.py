@@ -11,6 +11,7 @@ from rcnn.settings import Svm
 from rcnn.svm.solvers import Plane, objective, solve
 
 STATE = ("rows", "ids", "duals", "weights", "notes")
+HARDEST = 24  # negatives that the report is told of
 
 
 def example_ids(image_number: int, rows: Array) -> Array:
@@ -81,6 +82,10 @@ class WorkingSet:
         scores = self.plane(rows)
 
         hardest = np.argsort(-scores[positives:], kind="stable")[: settings.max_negatives or None]
+        shown = positives + hardest[:HARDEST]
+        hardest_of_all = zip(self._ids[shown].tolist(), scores[shown].tolist(), strict=True)
+        fits = self.report.get("fits", [])  # negatives mined so far, negatives held, objective
+        mined = (fits[-1][0] if fits else 0) + self._arrived
         hard = np.sort(hardest[scores[positives + hardest] >= settings.easy_score])
         kept = np.concatenate([np.arange(positives), positives + hard])
         for place, row in enumerate(kept[positives:], positives):  # in place, to spare a copy
@@ -89,11 +94,13 @@ class WorkingSet:
         self._rows, self._duals, self._ids = [rows], duals[kept], self._ids[kept]
         self._arrived = 0
         self.report = {
+            "hardest": [(*divmod(each, 1 << 32), score) for each, score in hardest_of_all],
             "positives": positives,
             "negatives": len(signs) - positives,
             "support_vectors": int((signs * scores <= 1).sum()),
             "objective": objective(self.plane, scores, signs, settings),
         }
+        self.report["fits"] = [*fits, (mined, self.report["negatives"], self.report["objective"])]
 
     def without_fold(self, fold: int) -> Plane:
         """The SVM of the examples from the other folds. Image n belongs to fold n mod `folds`."""

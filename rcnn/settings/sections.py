@@ -1,75 +1,29 @@
-"""Every setting, with its meaning and its value in the default recipe.
+"""The settings of the data, proposals, features, linear heads, detection and scoring."""
 
-A section holds what changes its stage's result and nothing else, so the cache can hash it.
-docs/settings.md is generated from this file.
-"""
+from typing import Annotated, Literal, Self
 
-import math
-import re
-import unicodedata
-from typing import Annotated, Any, Literal, Self
+from pydantic import Field, model_validator
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-
-LAYERS = ("pool4", "pool5", "fc6", "fc7")
-# The least probability shown by default. F1 peaks at half its best value, which is 0.5 to 0.7.
-THRESHOLD = 0.3
-IGNORED_BY = {  # the beginnings of the settings that each `features.method` does not read
-    "warp": ("maps.", "pooling."),
-    "map": tuple(f"features.{key}" for key in ("size", "padding", "warp", "pool", "max_pixels")),
-}
-WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
-
-
-def _known_layers(joined: str) -> str:
-    names = set(joined.split("+"))
-    if not names <= set(LAYERS):
-        raise ValueError(f"should be one of {', '.join(LAYERS)}, or several joined by +")
-    return "+".join(sorted(names, key=LAYERS.index))
-
-
-def _listed(value: Any) -> Any:
-    """A list as it is typed after --set: 688, or 480,576, or [480, 576]."""
-    return re.findall(r"[^][,\s]+", str(value)) if isinstance(value, str | int) else value
-
-
-def _renaming(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = unicodedata.normalize("NFC", value)
-    pairs = [[name.strip() for name in pair.split(":")] for pair in text.split(",") if pair.strip()]
-    if not all(len(pair) == 2 and all(pair) for pair in pairs):
-        raise ValueError("should be pairs such as old:new,other:new")
-    return dict(pairs)
-
-
-Layers = Annotated[str, AfterValidator(_known_layers)]
-Overlap = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0, lt=math.inf)]
-NotNegative = Annotated[float, Field(ge=0, lt=math.inf)]
-Score = Annotated[float, Field(lt=math.inf)]
-Count = Annotated[int, Field(ge=0)]
-AtLeastOne = Annotated[int, Field(ge=1)]
-Numbers = Annotated[tuple[AtLeastOne, ...], BeforeValidator(_listed)]
-
-
-def names_a_file(key: str, value: Any) -> bool:
-    if not isinstance(value, str) or not value:
-        return False
-    looks_like_path = "/" in value or value.endswith(WEIGHTS_SUFFIXES)
-    return key == "propose.file" or (key == "features.backbone" and looks_like_path)
-
-
-def setting(default: Any, meaning: str) -> Any:
-    return Field(default, description=meaning)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+from rcnn.settings.fields import (
+    AtLeastOne,
+    Count,
+    Groups,
+    Layers,
+    NotNegative,
+    Numbers,
+    Overlap,
+    Positive,
+    Renaming,
+    Score,
+    Section,
+    known_layers,
+    names_a_file,
+    setting,
+)
 
 
 class Data(Section):
-    rename: Annotated[dict[str, str], BeforeValidator(_renaming)] = setting(
+    rename: Renaming = setting(
         {}, "Classes to rename or merge: `old:new,other:new`, or a table in a recipe."
     )
     case: Literal["refuse", "merge", "keep"] = setting(
@@ -86,8 +40,8 @@ class Images(Section):
 
 
 class Propose(Section):
-    method: Literal["selective-search", "opencv", "mat"] = setting(
-        "selective-search", "Our selective search, OpenCV's, or boxes read from `propose.file`."
+    method: Literal["selective-search", "opencv", "mat", "rpn"] = setting(
+        "selective-search", "Our search, OpenCV's, stored boxes, or a region proposal network."
     )
     mode: Literal["single", "fast", "quality"] = setting(
         "fast", "Selective search with 1, 8 or 80 hierarchies."
@@ -99,7 +53,10 @@ class Propose(Section):
     max_pixels: AtLeastOne = setting(320_000, "A larger image is shrunk to this for the search.")
     min_pixels: Count = setting(0, "A smaller image is enlarged to this.")
     seed: Count = setting(0, "Seeds the ranking.")
-    file: str = setting("", "For the `mat` method: a `.mat` file, or a folder of them.")
+    file: str = setting(
+        "",
+        "For `mat`, a `.mat` file or a folder of them. For `rpn`, a model whose RPN to use.",
+    )
 
     @model_validator(mode="after")
     def _mat_has_a_file(self) -> Self:
@@ -141,7 +98,7 @@ class Features(Section):
 
     @property
     def stored_layers(self) -> list[str]:
-        return _known_layers(f"{self.layer}+{self.box_layer}").split("+")
+        return known_layers(f"{self.layer}+{self.box_layer}").split("+")
 
     @property
     def stored_maps(self) -> list[str]:
@@ -157,20 +114,22 @@ class Maps(Section):
         140_000, "Each image is resized to this area; with `short_sides`, it is only a limit."
     )
     short_sides: Numbers = setting((), "Scales, as lengths of the shorter side: `480,576,688`.")
+    long_side: Count = setting(0, "A limit on the longer side at any scale; 0 for none.")
 
 
 class Pooling(Section):
-    method: Literal["average", "max"] = setting(
-        "average", "Exact means over each cell, or SPPnet's maxima over whole map cells."
+    method: Literal["average", "max", "align"] = setting(
+        "average", "Exact means over each cell, maxima over whole map cells, or RoIAlign."
     )
     grids: Annotated[Numbers, Field(min_length=1)] = setting(
         (3,), "The pyramid, as cells per side at each level: `6,3,2,1`."
     )
     context: NotNegative = setting(
-        0.1, "For `average`: a ring of cells round the first level, as a share of the box's sides."
+        0.1,
+        "Except for `max`: a ring of cells round the first level, as a share of the box's sides.",
     )
     offset: NotNegative = setting(
-        7.5, "For `max`: the pixel at the centre of the map's first cell."
+        7.5, "For `max` with SVMs: the pixel at the centre of the map's first cell."
     )
 
 
@@ -226,17 +185,24 @@ class Detect(Section):
     nms: Overlap = setting(0.3, "A box that overlaps a better one of its class by more is dropped.")
     nms_first: bool = setting(False, "Suppress before regressing instead of after.")
     rescore: bool = setting(
-        False, "With maps: average each box's margin with the one where regression put it."
+        False, "With maps: average each box's score with the one where regression put it."
     )
     vote: Overlap = setting(
         1.0, "A kept box becomes the mean of the candidates that overlap it by more; 1 for never."
     )
-    min_score: Score = setting(-1.1, "Only boxes with a margin above this are candidates.")
+    min_score: Score = setting(
+        -1.1, "With SVMs, only boxes with a margin above this are candidates."
+    )
+    min_probability: Overlap = setting(0.01, "The same for a softmax's probability.")
     candidates: Count = setting(0, "A class's best candidates in one image, before NMS; 0 for all.")
     mean_candidates: Count = setting(
         0, "The same over the whole split, as a mean per image; 0 for all."
     )
     caps_after_nms: bool = setting(False, "Apply those two limits to what NMS leaves instead.")
+    per_image: Count = setting(0, "An image's best detections of all classes together; 0 for all.")
+    svd: Numbers = setting(
+        (), "Fast R-CNN's truncated SVD: the ranks of its first layer, or both: `1024,256`."
+    )
 
 
 class Evaluate(Section):
@@ -247,34 +213,16 @@ class Evaluate(Section):
     allow_trained: bool = setting(False, "Score even on images that were trained on.")
 
 
-class Settings(Section):
-    data: Data = Data()
-    images: Images = Images()
-    propose: Propose = Propose()
-    features: Features = Features()
-    maps: Maps = Maps()
-    pooling: Pooling = Pooling()
-    svm: Svm = Svm()
-    bbox: Bbox = Bbox()
-    detect: Detect = Detect()
-    evaluate: Evaluate = Evaluate()
-
-    @model_validator(mode="after")
-    def _rescoring_has_maps(self) -> Self:
-        if self.detect.rescore and self.features.method != "map":
-            raise ValueError("detect.rescore needs features.method=map")
-        return self
-
-    def at_detail(self, detail: int) -> Self:
-        """These settings with `detail` multiplied in, so that nothing else needs to know of it."""
-        sections = {
-            name: section.model_copy(
-                update={key: value * detail for key, value in section if key.endswith("pixels")}
-            )
-            for name, section in self
-        }
-        return self.model_copy(update=sections | {"images": Images()})
-
-    def flat(self) -> dict[str, Any]:
-        """{"svm.c": 0.001, ...}"""
-        return {f"{name}.{key}": value for name, section in self for key, value in section}
+class Report(Section):
+    similar: Groups = setting(
+        (
+            ("bird", "cat", "cow", "dog", "horse", "sheep", "person"),
+            ("aeroplane", "bicycle", "boat", "bus", "car", "motorbike", "train"),
+            ("chair", "diningtable", "sofa"),
+            ("aeroplane", "bird"),
+        ),
+        "Groups of similar classes, typed as `cat+dog,bus+car`. The default is Hoiem's for VOC.",
+    )
+    pictures: Annotated[int, Field(ge=0, le=24)] = setting(
+        6, "The most pictures in a gallery. Many classes get fewer."
+    )

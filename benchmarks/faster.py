@@ -1,0 +1,140 @@
+"""Faster R-CNN beside torchvision's: latency, steps with a trainable ResNet, and time to a mAP."""
+
+import argparse
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import torchvision_peers
+from benchmarks.measure import rcnn, seconds_each, spread
+from rcnn import Detector
+from rcnn.detection import suppress
+from rcnn.fast.inference import FastLayers
+from rcnn.fast.task import DetectorTask, Example, Phase
+from rcnn.features.maps import MappedImages
+from rcnn.hardware import Hardware
+from rcnn.learning.loop import fit
+from rcnn.networks import weights
+from rcnn.networks.inference import Network
+from rcnn.parallel import usable_cores
+from rcnn.scoring import score
+from rcnn_cli.config import Config
+from rcnn_cli.options import run_of
+from rcnn_cli.recipe import read_recipe, resolve
+from rcnn_cli.terminal import Terminal
+from stages.pipeline import Pipeline
+
+RESNET = read_recipe("paper-faster") | {
+    "features.backbone": "resnet18",
+    "features.layer": "pool4",
+    "pooling.method": "align",
+    "head.width": 1024,
+    "rpn.width": 256,
+    "rpn.ignore_border": False,
+    "rpn.min_side": 0.001,
+    "train.rate": 1e-5,
+    "train.dropout": 0,
+    "train.min_steps": 8,
+}
+
+
+def as_tensor(image):
+    return torch.from_numpy(image).permute(2, 0, 1) / 255
+
+
+def compared(what, ours, theirs):
+    print(f"{what}: {ours:.3f} s against {theirs:.3f} s, {theirs / ours:.1f}×", flush=True)
+
+
+def latency(run):
+    images = [sample.read() for sample in spread(run.data.test, 8)]
+    model = torchvision_peers.default_model()
+    with torch.inference_mode():
+        theirs = seconds_each(lambda image: model([as_tensor(image)]), images)
+    compared("an image", seconds_each(Detector.load(run.out, "cpu"), images), theirs)
+
+
+def steps(run):
+    """Both decode their images, and run in fp32 from random weights."""
+    settings, hardware = resolve(RESNET).for_stages(1), Hardware("cpu", "fp32")
+    samples, objects = spread(run.data.train, 16), partial(run.data.objects, classes=run.classes)
+    model = torchvision_peers.with_resnet(settings, len(run.classes))
+    optimiser = torch.optim.SGD(
+        [p for p in model.parameters() if p.requires_grad], 1e-5, 0.9, fused=True
+    )
+
+    def their_step(pair):
+        targets = [
+            {"boxes": torch.tensor(b), "labels": torch.tensor(c + 1)} for b, c in map(objects, pair)
+        ]
+        sum(model([as_tensor(sample.read()) for sample in pair], targets).values()).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    their_training = seconds_each(their_step, list(zip(samples[::2], samples[1::2], strict=True)))
+    with torch.inference_mode():
+        model.eval()
+        their_inference = seconds_each(lambda sample: model([as_tensor(sample.read())]), samples)
+
+    pretrained = weights._build("resnet18")
+    examples = [Example(s.id, s.read, partial(objects, s), None) for s in samples]
+    task = DetectorTask(pretrained, examples, len(run.classes), settings, Phase(rpn=True))
+    ours = seconds_each(lambda _: fit(task, settings.train, hardware), [0]) / task.steps
+    compared("a training step of two images", ours, their_training)
+
+    together = Hardware("cpu", "fp32", together=True)
+    mapper = MappedImages(Network(pretrained, 160, together), settings)
+    layers = FastLayers(task.layers, settings, together)
+    ours = seconds_each(
+        lambda s: suppress(layers.score(mapper(s.read())), settings.detect), samples
+    )
+    compared("an inference step", ours, their_inference)
+
+
+def race(run, our_epochs, their_epochs):
+    """Training time and mAP on the run's cached maps, each schedule from the start."""
+    read_maps = Pipeline(run).stage("extract").reader()
+    channels = read_maps(run.data.train[0]).layers["pool5"][0].shape[2]
+    for epochs in their_epochs:
+        peer, started = torchvision_peers.OnCachedMaps(channels, run.classes), time.perf_counter()
+        peer.train(run.data.train, read_maps, epochs)
+        seconds = time.perf_counter() - started
+        metrics = score(
+            run.data.truth, peer.detect(run.data.test, read_maps), run.settings.evaluate
+        )
+        print(
+            f"torchvision, {epochs} epochs: {seconds:.0f} s, mAP {100 * metrics['map']:.1f}",
+            flush=True,
+        )
+    for epochs in our_epochs:
+        with tempfile.TemporaryDirectory() as out:
+            Config.of(run.out).save(Path(out))
+            tweaks = f"--set=train.epochs={epochs}", "--set=train.min_steps=1"
+            done = rcnn("evaluate", "--out", out, *tweaks)["printed"]
+        train = done["stages"]["train"]
+        seconds = f"{train['seconds']:.0f} s" if train["computed"] else "cached"
+        print(f"ours, {epochs} epochs: {seconds}, mAP {100 * done['map']:.1f}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a finished run of the faster recipe")
+    parser.add_argument("what", choices=["latency", "steps", "race"])
+    parser.add_argument("--ours", type=float, nargs="*", default=[2, 4], help="epochs to race")
+    parser.add_argument("--theirs", type=float, nargs="*", default=[4])
+    given = parser.parse_args()
+    out = given.run.absolute()
+    run = run_of(Config.of(out), out, Terminal())
+    torch.set_num_threads(usable_cores())
+    {
+        "latency": latency,
+        "steps": steps,
+        "race": partial(race, our_epochs=given.ours, their_epochs=given.theirs),
+    }[given.what](run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Where a detector fails and how sure its score is. Arrays in, figures out."""

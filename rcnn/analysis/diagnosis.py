@@ -1,0 +1,150 @@
+"""Every figure of the report that follows from the labels, proposals and detections."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from statistics import fmean
+
+import numpy as np
+
+from rcnn.analysis.bootstrap import Interval, interval, resampled_maps
+from rcnn.analysis.errors import NO_ERROR, TYPES, counts_by_rank, error_types
+from rcnn.analysis.sensitivity import sensitivity
+from rcnn.arrays import Array, Boxes
+from rcnn.boxes import iou, sides
+from rcnn.dataset.labels import Labels
+from rcnn.results import ClassResults
+from rcnn.scoring import HIT, IGNORED, MISS, Judged, average_precision, judge
+from rcnn.settings import Settings
+
+OVERLAPS = [percent / 100 for percent in range(50, 100, 5)]
+SMALL = 30  # percent of each class's objects
+
+
+class Diagnosis:
+    def __init__(
+        self,
+        truth: Mapping[str, Labels],
+        results: Mapping[str, ClassResults],
+        truncated: Iterable[list[bool]],
+        proposals: Iterable[Boxes],
+        settings: Settings,
+    ) -> None:
+        """`truncated` and `proposals` go by image, and the latter has all of them."""
+        self.truth, self.settings, self.overlap = truth, settings, settings.evaluate.overlap
+        self.judged = judge(truth, results)
+        self.scored = {name: each for name, each in self.judged.items() if each.wanted}
+        self.errors = error_types(self.judged, self.overlap, settings.report.similar)
+
+        rows = defaultdict(list)
+        for labels, flags, boxes in zip(truth.values(), truncated, proposals, strict=True):
+            for name, box, flag in zip(labels.names, labels.boxes, flags, strict=True):
+                overlaps = iou(box[None], boxes)[0]
+                first = np.append(np.flatnonzero(overlaps >= self.overlap) + 1, np.inf)[0]
+                best = overlaps[: settings.propose.top or None].max(initial=0)
+                rows[name].append((flag, first, best))
+        columns = {name: np.array(each).T for name, each in rows.items()}
+        self._truncated, self._first_proposal, self.best_proposal = (
+            {name: each[n] for name, each in columns.items()} for n in range(3)
+        )
+
+    def ap(self, judged: Judged, overlap: float | None = None) -> float:
+        verdicts = judged.verdicts(overlap or self.overlap)
+        return average_precision(verdicts, judged.wanted, self.settings.evaluate.metric)
+
+    def map_at(self, overlap: float) -> float:
+        return fmean(self.ap(each, overlap) for each in self.scored.values())
+
+    @cached_property
+    def map(self) -> float:
+        return self.map_at(self.overlap)
+
+    @cached_property
+    def interval(self) -> Interval:
+        return interval(
+            resampled_maps(self.scored.values(), len(self.truth), self.settings.evaluate)
+        )
+
+    def curve(self, name: str, points: int = 40) -> list[tuple[float, float]]:
+        """Some (recall, precision) pairs along the class's curve."""
+        verdicts = self.scored[name].verdicts(self.overlap)
+        ranks = np.flatnonzero(verdicts[verdicts != IGNORED] == HIT) + 1
+        hits = np.unique(np.linspace(1, len(ranks), min(points, len(ranks))).round().astype(int))
+        return list(zip(hits / self.scored[name].wanted, hits / ranks[hits - 1], strict=True))
+
+    def recall_by_count(self) -> tuple[Array, Array]:
+        firsts = np.sort(self._counted(self._first_proposal))
+        most = max(firsts[np.isfinite(firsts)].max(initial=10), self.settings.propose.top)
+        counts = np.unique(np.geomspace(1, most, 60).round())
+        return counts, np.searchsorted(firsts, counts, "right") / len(firsts)
+
+    def recall_at(self, overlap: float) -> float:
+        """Of the proposals that the detector was given."""
+        return float((self._counted(self.best_proposal) >= overlap).mean())
+
+    def errors_by_rank(self) -> tuple[list[int], Array]:
+        most = max((each.types != NO_ERROR).sum() for each in self.errors.values())
+        ranks = np.unique(np.geomspace(min(5, most / 4) + 1, max(most, 2), 12).astype(int)).tolist()
+        return ranks, counts_by_rank(self.errors.values(), ranks)
+
+    def leading_errors(self, name: str) -> list[int]:
+        """The count of each type among as many top detections as the class has objects."""
+        types = self.errors[name].types[: self.judged[name].wanted]
+        return np.bincount(types[types != NO_ERROR], minlength=len(TYPES)).tolist()
+
+    def confusions(self) -> list[tuple[tuple[str, str], int]]:
+        """(what was said, what was there) among those same detections, the commonest first."""
+        pairs = (
+            (name, other)
+            for name, each in self.scored.items()
+            for other in self.errors[name].confused_with[: each.wanted]
+        )
+        return Counter(pair for pair in pairs if pair[1]).most_common()
+
+    @cached_property
+    def sensitivity(self) -> dict[str, dict[str, float]]:
+        return sensitivity(self.scored, self._truncated, len(self.truth), self.overlap)
+
+    def gain_without_errors(self, *types: int) -> float:
+        """In mAP, if the false positives of those types were gone."""
+
+        def ap(name: str, judged: Judged) -> float:
+            verdicts = judged.verdicts(self.overlap)[~np.isin(self.errors[name].types, types)]
+            return average_precision(verdicts, judged.wanted, self.settings.evaluate.metric)
+
+        return fmean(ap(*each) for each in self.scored.items()) - self.map
+
+    def gain_without_uncovered(self) -> float:
+        """If the objects that were missed and that no proposal covers did not count."""
+
+        def excused(name: str, judged: Judged) -> Array:
+            return (self.best_proposal[name] < self.overlap) & ~self.found(name)
+
+        return self._gain_without_objects(excused)
+
+    def gain_without_small(self) -> float:
+        def excused(name: str, judged: Judged) -> Array:
+            areas = sides(judged.objects.boxes).prod(1)
+            return areas < np.percentile(areas[~judged.objects.difficult], SMALL)
+
+        return self._gain_without_objects(excused)
+
+    def found(self, name: str, min_score: float = -np.inf) -> Array:
+        """A mask of the class's objects."""
+        judged = self.judged[name]
+        hits = (judged.verdicts(self.overlap) == HIT) & (judged.scores >= min_score)
+        return np.isin(np.arange(len(judged.objects.images)), judged.nearest[hits])
+
+    def mistakes(self, name: str) -> Array:
+        return np.flatnonzero(self.judged[name].verdicts(self.overlap) == MISS)
+
+    def _gain_without_objects(self, excused: Callable[[str, Judged], Array]) -> float:
+        gains = []
+        for name, each in self.scored.items():
+            objects = each.objects._replace(difficult=each.objects.difficult | excused(name, each))
+            eased = each._replace(objects=objects)
+            gains.append((self.ap(eased) if eased.wanted else 1) - self.ap(each))
+        return fmean(gains)
+
+    def _counted(self, by_class: Mapping[str, Array]) -> Array:
+        return np.concatenate([by_class[n][~j.objects.difficult] for n, j in self.scored.items()])

@@ -1,0 +1,1 @@
+"""Gradient descent: one loop, and the samplers and losses that every detector gives it."""

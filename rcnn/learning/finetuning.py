@@ -1,0 +1,176 @@
+"""Domain-specific fine-tuning: the network learns to classify regions (R-CNN, section 2.3)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rcnn.arrays import Array, Boxes
+from rcnn.features import warp
+from rcnn.features.pooled import PooledRegions
+from rcnn.images import fit
+from rcnn.learning.layers import SeededDropout, freeze_below, gaussian, seeded
+from rcnn.learning.loop import Part
+from rcnn.learning.sampling import BACKGROUND, Objects, image_at, label_regions
+from rcnn.networks.backbones import Dropout, adapt, with_fully_connected
+from rcnn.networks.inference import Normaliser
+from rcnn.networks.weights import Pretrained
+from rcnn.settings import Settings
+
+REGIONS_PER_IMAGE = 32  # in an epoch
+SPARE_IMAGES = 64  # held beyond the pool, for the steps that are loaded ahead
+
+
+class RegionSource(NamedTuple):
+    name: str
+    read: Callable[[], Any]  # its pixels or its maps
+    objects: Callable[[], Objects]
+    proposals: Callable[[], Boxes]
+
+
+class Finetuning:
+    """Each step draws foreground and background regions evenly, with replacement, from a pool."""
+
+    parts_per_step = 1  # batch norm must see them all at once
+
+    def __init__(
+        self,
+        pretrained: Pretrained,
+        sources: Sequence[RegionSource],
+        classes: int,
+        settings: Settings,
+    ) -> None:
+        self.sources, self.settings, own = sources, settings, settings.finetune
+        self.backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
+        self.backbone.to_channels_last()
+        with torch.no_grad(), seeded(own.seed):
+            width = self.backbone(torch.zeros(1, 3, *[settings.features.size] * 2)).fc7.shape[1]
+            self.softmax = gaussian(nn.Linear(width, classes + 1), 0.01)
+        self.network: nn.Module = nn.ModuleList([self.backbone, self.softmax])
+        self.unfreeze()
+        self.steps = own.steps(len(sources), own.regions / REGIONS_PER_IMAGE)
+        labelled = (self._labelled(number)[1] for number in range(len(sources)))
+        self._counts = np.array([[len(kind) for kind in _by_kind(each)] for each in labelled])
+        self._held = lru_cache(own.pool + SPARE_IMAGES)(self._open)
+
+    def unfreeze(self) -> None:
+        raise NotImplementedError
+
+    def keep(self, read: Any) -> Any:
+        """What stays in memory of an image in the pool."""
+        return read
+
+    def inputs(self, kept: Any, boxes: Boxes) -> Tensor:
+        """(N, C, H, W), to be mirrored along its last axis."""
+        raise NotImplementedError
+
+    def embed(self, inputs: Tensor, dropout: Dropout) -> Tensor:
+        raise NotImplementedError
+
+    def pretrained(self) -> Iterable[nn.Parameter]:
+        return self.backbone.parameters()
+
+    def new_layers(self) -> dict[str, Tensor]:
+        state = self.softmax.state_dict()
+        return {"softmax.weights": state["weight"].T, "softmax.bias": state["bias"]}
+
+    def draw(self, step: int, random: Generator) -> Array:
+        """Each region's image, its kind (0 is foreground), and its place among that kind."""
+        own, everything = self.settings.finetune, np.arange(len(self.sources))
+        pool = everything
+        if 0 < own.pool < len(everything):
+            first = step * own.regions // REGIONS_PER_IMAGE
+            pool = np.unique(
+                [image_at(first + n, len(everything), own.seed) for n in range(own.pool)]
+            )
+        foreground = max(1, round(own.regions * own.foreground))
+        drawn = []
+        for kind, wanted in enumerate((foreground, own.regions - foreground)):
+            images = pool if self._counts[pool, kind].any() else everything
+            if (counts := self._counts[images, kind]).any():
+                chosen = random.choice(images, wanted, p=counts / counts.sum())
+                places = random.integers(self._counts[chosen, kind])
+                drawn.append(np.stack([chosen, np.full(wanted, kind), places], axis=1))
+        return np.vstack(drawn)
+
+    def load(self, step: int) -> list[Part]:
+        random = np.random.default_rng([self.settings.finetune.seed, step, 1])
+        drawn = self.draw(step, random)
+        names, pieces, labels = [], [], []
+        for number in np.unique(drawn[:, 0]).tolist():
+            kept, boxes, all_labels = self._held(number)
+            kinds = _by_kind(all_labels)
+            index = [kinds[kind][place] for _, kind, place in drawn[drawn[:, 0] == number]]
+            names.append(self.sources[number].name)
+            pieces.append(self.inputs(kept, boxes[index]))
+            labels.append(all_labels[index])
+        inputs = torch.cat(pieces)
+        if self.settings.finetune.flip:
+            mirrored = torch.from_numpy(random.random(len(inputs)) < 0.5)
+            inputs[mirrored] = inputs[mirrored].flip(3)
+        return [Part(names, (inputs, torch.from_numpy(np.concatenate(labels)), random))]
+
+    def losses(
+        self, inputs: tuple[Tensor, Tensor, Generator], device: torch.device
+    ) -> dict[str, Tensor]:
+        regions, labels, random = inputs
+        dropout = SeededDropout(self.settings.finetune.dropout, random, device)
+        logits = self.softmax(self.embed(regions.to(device), dropout))
+        return {"class": functional.cross_entropy(logits.float(), labels.to(device))}
+
+    def _labelled(self, number: int) -> tuple[Boxes, Array]:
+        source = self.sources[number]
+        objects = source.objects()
+        boxes = np.vstack([objects.boxes, source.proposals()])
+        return boxes, label_regions(boxes, objects, self.settings.finetune)[0]
+
+    def _open(self, number: int) -> tuple[Any, Boxes, Array]:
+        return self.keep(self.sources[number].read()), *self._labelled(number)
+
+
+def _by_kind(labels: Array) -> tuple[Array, Array]:
+    return np.flatnonzero(labels > BACKGROUND), np.flatnonzero(labels == BACKGROUND)
+
+
+class OnWarps(Finetuning):
+    def unfreeze(self) -> None:
+        freeze_below(self.backbone, self.settings.finetune.unfreeze)
+        # Small, stretched crops have other statistics than ImageNet's photos.
+        for module in self.backbone.modules():
+            if isinstance(module, nn.BatchNorm2d) and module.weight.requires_grad:
+                module.train()
+
+    def keep(self, read: Any) -> Any:
+        return fit(read, self.settings.features.max_pixels)
+
+    def inputs(self, kept: Any, boxes: Boxes) -> Tensor:
+        (image, scale), features = kept, self.settings.features
+        warps = warp.plan(
+            boxes * scale, image.shape, features.size, features.padding, features.warp
+        )
+        return warp.warp_with_opencv(self.normalise(image), warps)
+
+    def embed(self, inputs: Tensor, dropout: Dropout) -> Tensor:
+        return self.backbone.embed(inputs, dropout)
+
+
+class OnMaps(Finetuning):
+    """SPPnet's: the maps are fixed, and only the fully connected layers learn."""
+
+    def unfreeze(self) -> None:
+        freeze_below(self.backbone, 0)
+
+    def inputs(self, kept: Any, boxes: Boxes) -> Tensor:
+        grid = self.backbone.fixed_grid or 0
+        pooled = PooledRegions(kept, boxes, self.settings.pooling, None).fc_inputs(
+            np.arange(len(boxes)), grid
+        )
+        return torch.from_numpy(pooled).transpose(1, 2).unflatten(2, (grid, grid))
+
+    def embed(self, inputs: Tensor, dropout: Dropout) -> Tensor:
+        return with_fully_connected(self.backbone).fully_connected(inputs.flatten(1), dropout)[1]

@@ -1,0 +1,194 @@
+"""The training loop that every detector shares."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rcnn.arrays import Array
+from rcnn.errors import RcnnError
+from rcnn.hardware import Hardware
+from rcnn.learning.optimiser import Optimiser, rate_share
+from rcnn.memory import keep_freed_memory
+from rcnn.networks.device import DTYPES, find_device, find_precision, use_cores
+from rcnn.parallel import thread_map
+from rcnn.settings import Learning
+from rcnn.training import PLAIN_JOB, Job
+
+LOG_ROWS = 200  # at most; each is the mean of its steps
+NOTES = 10
+NAMED = 8  # images in a message
+
+
+class Part(NamedTuple):
+    """A share of a step whose gradient is computed by itself."""
+
+    images: list[str]  # names, for messages
+    inputs: Any
+
+
+class Task(Protocol):
+    network: nn.Module
+    steps: int
+    parts_per_step: int
+
+    def pretrained(self) -> Iterable[nn.Parameter]:
+        """Those that learn at the lower rate."""
+
+    def new_layers(self) -> dict[str, Tensor]:
+        """All that it learns outside the backbone."""
+
+    def load(self, step: int) -> list[Part]:
+        """Called ahead of time, from several threads. The same step gives the same parts."""
+
+    def losses(self, inputs: Any, device: torch.device) -> dict[str, Tensor]:
+        """Called from several threads on a CPU, if a step has several parts."""
+
+
+def fit(
+    task: Task, settings: Learning, hardware: Hardware, job: Job = PLAIN_JOB
+) -> dict[str, list[float]]:
+    """Train the task's network in place, and return the columns of the loss log."""
+    trainer = _Trainer(task, settings, hardware)
+    first = trainer.restore(job.checkpoint.restore())
+    for _ in range(first):
+        job.progress()
+    if first:
+        job.note(f"going on from step {first:,}")
+    loaders = 1 if trainer.device.type == "cpu" else hardware.workers
+    batches = thread_map(task.load, range(first, task.steps), loaders)
+    with closing(batches), trainer.threads() as threads:
+        for step, parts in enumerate(batches, first):
+            statistics = trainer.statistics()  # which the forward pass is about to change
+            losses = trainer.differentiate(parts, threads, step)
+            # Only now are these weights known to be good.
+            job.checkpoint.offer(lambda: trainer.state() | statistics)  # noqa: B023
+            trainer.update(step, losses)
+            job.progress()
+            if (step + 1) % math.ceil(task.steps / NOTES) == 0:
+                job.note(f"step {step + 1:,} of {task.steps:,}, {trainer.recent_losses()}")
+    task.network.cpu().eval()
+    return trainer.log()
+
+
+class _Trainer:
+    def __init__(self, task: Task, settings: Learning, hardware: Hardware) -> None:
+        self.task, self.settings, self.hardware = task, settings, hardware
+        self.device = find_device(hardware.device)
+        self.precision = find_precision(hardware.precision, self.device)
+        task.network.to(self.device)
+        self.weights = {n: p for n, p in task.network.named_parameters() if p.requires_grad}
+        self.optimiser = Optimiser(
+            list(self.weights.values()), task.pretrained(), settings, self.precision == "fp16"
+        )
+        self.history: dict[str, list[float]] = {}
+        keep_freed_memory()
+
+    @contextmanager
+    def threads(self) -> Iterator[ThreadPoolExecutor]:
+        """On a CPU the parts run side by side, which beats splitting each small operation."""
+        workers, before = self.hardware.workers, torch.get_num_threads()
+        count = min(workers, self.task.parts_per_step) if self.device.type == "cpu" else 1
+        use_cores(workers // count)
+        try:
+            with ThreadPoolExecutor(count, "train", use_cores, (workers // count,)) as threads:
+                yield threads
+        except torch.OutOfMemoryError as error:
+            raise RcnnError(
+                f"{self.device} runs out of memory in training. Free some, or lower maps.pixels "
+                "or the regions and unfreeze settings."
+            ) from error
+        finally:
+            torch.set_num_threads(before)
+
+    def differentiate(
+        self, parts: Sequence[Part], threads: ThreadPoolExecutor, step: int
+    ) -> dict[str, float]:
+        """Hand the mean gradient of the parts to the optimiser, and return their mean losses."""
+
+        def one(part: Part) -> tuple[dict[str, Tensor], Sequence[Tensor | None]]:
+            mixed = self.precision != "fp32"
+            with torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed):
+                losses = self.task.losses(part.inputs, self.device)
+            loss = self.optimiser.scaler.scale(torch.stack([*losses.values()]).sum() / len(parts))
+            return losses, torch.autograd.grad(loss, self.optimiser.parameters, allow_unused=True)
+
+        means: dict[str, float] = {}
+        totals: list[Tensor | None] = [None] * len(self.weights)
+        for part, (losses, gradients) in zip(parts, threads.map(one, parts), strict=True):
+            values = torch.stack([*losses.values()]).tolist()
+            if not all(map(math.isfinite, values)):
+                raise self._diverged("loss", step, [part])
+            for name, value in zip(losses, values, strict=True):
+                means[name] = means.get(name, 0) + value / len(parts)
+            totals = list(map(_summed, totals, gradients))
+        if not self.optimiser.take(totals):
+            raise self._diverged("gradient", step, parts)
+        return means
+
+    def update(self, step: int, losses: dict[str, float]) -> None:
+        share = rate_share(step, self.task.steps, self.settings)
+        self.optimiser.step(share)
+        for name, value in {"rate": self.settings.rate * share, **losses}.items():
+            self.history.setdefault(name, []).append(value)
+
+    def _diverged(self, what: str, step: int, parts: Sequence[Part]) -> RcnnError:
+        images = list(dict.fromkeys(image for part in parts for image in part.images))
+        others = f" and {len(images) - NAMED} more" if len(images) > NAMED else ""
+        section = type(self.settings).__name__.lower()
+        wider = " or try --precision fp32" if self.precision != "fp32" else ""
+        return RcnnError(
+            f"The {what} is not finite at step {step + 1:,}, on {', '.join(images[:NAMED])}"
+            f"{others}. Any checkpoint is from before that, and is kept. "
+            f"Check those images' labels, lower {section}.rate{wider}."
+        )
+
+    def statistics(self) -> dict[str, Array]:
+        """Those of the batch norms that are learning."""
+        return {
+            f"weights/{prefix}.{name}": buffer.cpu().numpy().copy()
+            for prefix, module in self.task.network.named_modules()
+            if module.training and isinstance(module, nn.BatchNorm2d)
+            for name, buffer in module.named_buffers()
+        }
+
+    def state(self) -> dict[str, Array]:
+        tensors: dict[str, Tensor] = {
+            f"weights/{name}": weight for name, weight in self.weights.items()
+        }
+        tensors |= {f"optimiser/{name}": value for name, value in self.optimiser.state().items()}
+        arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
+        return arrays | {f"history/{name}": np.array(row) for name, row in self.history.items()}
+
+    def restore(self, state: dict[str, Array]) -> int:
+        """Returns how many steps are done."""
+        saved: dict[str, dict[str, Tensor]] = {"weights": {}, "optimiser": {}, "history": {}}
+        for key, array in state.items():
+            kind, _, name = key.partition("/")
+            saved[kind][name] = torch.from_numpy(array)
+        self.task.network.load_state_dict(saved["weights"], strict=False)
+        self.optimiser.restore(saved["optimiser"])
+        self.history = {name: row.tolist() for name, row in saved["history"].items()}
+        return len(self.history.get("rate", []))
+
+    def recent_losses(self) -> str:
+        span = math.ceil(self.task.steps / NOTES)
+        losses = ((name, row[-span:]) for name, row in self.history.items() if name != "rate")
+        return "losses: " + ", ".join(f"{name} {np.mean(row):.3f}" for name, row in losses)
+
+    def log(self) -> dict[str, list[float]]:
+        spans = np.array_split(np.arange(self.task.steps), min(self.task.steps, LOG_ROWS))
+        rows = {name: np.array(row) for name, row in self.history.items()}
+        means = {name: [float(row[span].mean()) for span in spans] for name, row in rows.items()}
+        return {"step": [int(span[-1]) + 1 for span in spans], **means}
+
+
+def _summed(total: Tensor | None, gradient: Tensor | None) -> Tensor | None:
+    if total is None or gradient is None:
+        return gradient if total is None else total
+    return total.add_(gradient)

@@ -1,0 +1,70 @@
+"""The kinds of value that settings take, and how each is read from text."""
+
+import math
+import re
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+LAYERS = ("pool4", "pool5", "fc6", "fc7")
+WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+
+
+def known_layers(joined: str) -> str:
+    names = set(joined.split("+"))
+    if not names <= set(LAYERS):
+        raise ValueError(f"should be one of {', '.join(LAYERS)}, or several joined by +")
+    return "+".join(sorted(names, key=LAYERS.index))
+
+
+def _listed(value: Any) -> Any:
+    """A list as it is typed after --set: 688, or 480,576, or [480, 576]."""
+    return re.findall(r"[^][,\s]+", str(value)) if isinstance(value, str | int | float) else value
+
+
+def _renaming(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = unicodedata.normalize("NFC", value)
+    pairs = [[name.strip() for name in pair.split(":")] for pair in text.split(",") if pair.strip()]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ValueError("should be pairs such as old:new,other:new")
+    return dict(pairs)
+
+
+def _groups(value: Any) -> Any:
+    """As typed after --set: cat+dog,bus+car."""
+    if isinstance(value, str):
+        value = [group.split("+") for group in value.split(",") if group.strip()]
+    return value
+
+
+Name = Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name.strip()))]
+Groups = Annotated[tuple[tuple[Name, ...], ...], BeforeValidator(_groups)]
+Layers = Annotated[str, AfterValidator(known_layers)]
+Overlap = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0, lt=math.inf)]
+NotNegative = Annotated[float, Field(ge=0, lt=math.inf)]
+Score = Annotated[float, Field(lt=math.inf)]
+Count = Annotated[int, Field(ge=0)]
+AtLeastOne = Annotated[int, Field(ge=1)]
+Numbers = Annotated[tuple[AtLeastOne, ...], BeforeValidator(_listed)]
+Ratios = Annotated[tuple[Positive, ...], BeforeValidator(_listed), Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
+
+
+def names_a_file(key: str, value: Any) -> bool:
+    if not isinstance(value, str) or not value:
+        return False
+    looks_like_path = "/" in value or value.endswith(WEIGHTS_SUFFIXES)
+    return key == "propose.file" or (key == "features.backbone" and looks_like_path)
+
+
+def setting(default: Any, meaning: str) -> Any:
+    return Field(default, description=meaning)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")

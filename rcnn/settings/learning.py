@@ -1,0 +1,125 @@
+"""The settings of all that is learnt by gradient descent."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rcnn.settings.fields import (
+    AtLeastOne,
+    Count,
+    NotNegative,
+    Numbers,
+    Overlap,
+    Positive,
+    Ratios,
+    Section,
+    Share,
+    setting,
+)
+
+
+class Learning(Section):
+    """What `finetune` and `train` have in common. The defaults are those of `train`."""
+
+    unfreeze: Count = setting(
+        0, "How many of the backbone's last stages train. A ResNet or VGG has 5, DINOv2-S 12."
+    )
+    epochs: NotNegative = setting(30, "Passes over the training images.")
+    min_steps: AtLeastOne = setting(4000, "The least number of steps, however few the images.")
+    optimiser: Literal["adamw", "sgd"] = setting("adamw", "The papers' is `sgd`.")
+    rate: Positive = setting(0.001, "The learning rate of new layers.")
+    pretrained_factor: Positive = setting(0.03, "Multiplies it for pretrained layers.")
+    bias_factor: Positive = setting(1.0, "Multiplies it for biases, which never decay.")
+    momentum: Share = setting(0.9, "SGD's momentum, or Adam's first beta.")
+    decay: NotNegative = setting(0.05, "Weight decay.")
+    warmup: Share = setting(0.05, "The share of the steps over which the rate rises from zero.")
+    drop_after: Overlap = setting(
+        0.0, "The rate falls tenfold each time this share of the steps is done; 0 for a cosine."
+    )
+    clip: NotNegative = setting(5.0, "The greatest length of a gradient; 0 for no limit.")
+    dropout: Share = setting(0.1, "Dropout after the fully connected layers.")
+    flip: bool = setting(True, "Mirror half of the examples; on cached maps, the maps.")
+    regions: AtLeastOne = setting(96, "Regions taken from each image.")
+    foreground: Annotated[float, Field(gt=0, lt=1)] = setting(
+        0.2, "The share of those that should be foreground."
+    )
+    foreground_overlap: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.5, "A region that overlaps an object by this much is foreground."
+    )
+    background_overlap: Overlap = setting(
+        0.0, "Any other is background if it overlaps one by this much, or its image has none."
+    )
+    seed: Count = setting(0, "Seeds the new layers, the order, the samples and dropout.")
+
+    @model_validator(mode="after")
+    def _has_background(self) -> Self:
+        if self.background_overlap >= self.foreground_overlap:
+            name = type(self).__name__.lower()
+            raise ValueError(f"{name}.background_overlap must be below {name}.foreground_overlap")
+        return self
+
+    def steps(self, images: int, images_per_step: float) -> int:
+        return max(math.ceil(self.epochs * images / images_per_step), self.min_steps)
+
+
+def _with_default(key: str, default: Any) -> Any:
+    return setting(default, str(Learning.model_fields[key].description))
+
+
+class Finetune(Learning):
+    enabled: bool = setting(False, "Fine-tune the network on the regions before using it.")
+    unfreeze: Count = setting(
+        4, "With warps, how many of the backbone's last stages train beside its fc layers."
+    )
+    epochs: NotNegative = setting(4, "Passes over the training images, at 32 regions from each.")
+    min_steps: AtLeastOne = _with_default("min_steps", 400)
+    pretrained_factor: Positive = _with_default("pretrained_factor", 0.2)
+    regions: Annotated[int, Field(ge=2)] = setting(64, "Regions in a step.")
+    foreground: Annotated[float, Field(gt=0, lt=1)] = _with_default("foreground", 0.25)
+    pool: Count = setting(
+        128, "A step draws from this many images, which stay in memory a while; 0 for all."
+    )
+
+
+class Train(Learning):
+    images: AtLeastOne = setting(2, "Images in a step.")
+    difficult: bool = setting(True, "Learn from difficult objects too.")
+    box_weight: NotNegative = setting(0.5, "The weight of the head's box loss; the paper's λ.")
+
+
+class Head(Section):
+    method: Literal["svm", "softmax", "fast-rcnn"] = setting(
+        "svm", "SVMs or the fine-tuned softmax, with ridge regressors; or one network for both."
+    )
+    neck: Count = setting(96, "Channels that the map is projected to; 0 to take it as it is.")
+    blocks: Count = setting(1, "Residual two-layer blocks that then act on each cell.")
+    width: AtLeastOne = setting(256, "Units in both new fully connected layers.")
+    shared_boxes: bool = setting(True, "Each class's deltas correct those that all classes share.")
+    targets: Literal["fixed", "measured"] = setting(
+        "fixed", "Scale box targets by 0.1, 0.1, 0.2 and 0.2, or by each class's own statistics."
+    )
+
+
+class Rpn(Section):
+    schedule: Literal["joint", "alternating"] = setting(
+        "joint", "Train it together with the head, or in the paper's four steps."
+    )
+    width: AtLeastOne = setting(48, "Channels of its 3×3 convolution.")
+    sizes: Annotated[Numbers, Field(min_length=1)] = setting(
+        (32, 64, 128, 256), "The anchors' sides, in pixels of the resized image."
+    )
+    ratios: Ratios = setting((0.5, 1.0, 2.0), "Their heights over their widths.")
+    ignore_border: bool = setting(False, "Learn nothing from anchors that cross the border.")
+    positive_overlap: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.7, "An anchor is positive from this overlap, or as an object's best."
+    )
+    negative_overlap: Overlap = setting(0.3, "Any other is negative below this.")
+    anchors: Annotated[int, Field(ge=2)] = setting(
+        256, "Anchors taken from each image, half of them positive at most."
+    )
+    nms: Overlap = setting(0.7, "A proposal that overlaps a better one by more is dropped.")
+    min_side: Positive = setting(2.0, "So is one with a side under this, in pixels of the photo.")
+    candidates: Count = setting(2000, "The best anchors that go into that NMS; 0 for all.")
+    train_candidates: Count = setting(1000, "The same when the proposals are for training.")
+    train_top: Count = setting(300, "How many proposals the head's regions are taken from.")

@@ -1,0 +1,70 @@
+"""Scores that can be set side by side: of finished runs, or of a sweep's points."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rcnn.analysis.bootstrap import interval, resampled_maps
+from rcnn.arrays import Array
+from rcnn.errors import RcnnError
+from rcnn.results import ClassResults, read_folder
+from rcnn.scoring import judge, score
+from stages.changes import as_typed
+from stages.files import fingerprint, read_notes
+from stages.run import Run
+
+
+class Standing(NamedTuple):
+    metrics: dict[str, Any]
+    resampled: Array
+    test: str  # a hash of the images, their labels and the rule that scored them
+
+    def against(self, first: "Standing") -> dict[str, Any]:
+        """Its figures, and its difference from `first` if both took the same test."""
+        figures = {key: self.metrics[key] for key in ("map", "ap")}
+        figures["interval"] = interval(self.resampled)
+        if self is first or self.test != first.test:
+            return figures | {"difference": None, "difference_interval": None, "beyond_noise": None}
+        paired = interval(self.resampled - first.resampled)
+        return figures | {
+            "difference": self.metrics["map"] - first.metrics["map"],
+            "difference_interval": paired,
+            "beyond_noise": paired.excludes_zero,
+        }
+
+
+def standing(run: Run, results: Mapping[str, ClassResults]) -> Standing:
+    data, rule = run.data, run.settings.evaluate
+    if (metrics := score(data.truth, results, rule))["map"] is None:
+        raise RcnnError(
+            f"{run.selection.test_split!r} has no labelled objects, so there is no mAP to compare."
+        )
+    # By content, so that two lists of the same images are resampled alike.
+    keyed = sorted((data.image_digests[s], data.label_digests[s], s.id) for s in data.test)
+    judged = judge({image_id: data.truth[image_id] for *_, image_id in keyed}, results)
+    test = fingerprint([key[:2] for key in keyed], rule.metric, rule.overlap)
+    return Standing(metrics, resampled_maps(judged.values(), len(keyed), rule), test)
+
+
+def finished(run: Run) -> tuple[Standing, dict[str, Any]]:
+    """From the run's own files, with the settings that made them. The cache is not needed."""
+    again = f"Run `rcnn evaluate --out {run.out}` first."
+    if not (stored := read_notes(run.out / "metrics.json")):
+        raise RcnnError(f"{run.out} has no scores yet. {again}")
+    run.data.insist_sound()
+    found = standing(run, read_folder(run.out / "results", run.selection.test_split))
+    if stored["map"] is None or not np.isclose(found.metrics["map"], stored["map"]):
+        raise RcnnError(
+            f"The labels or settings of {run.out} have changed since it was scored. {again}"
+        )
+
+    settings, sources, pending = run.chosen_settings.in_force(), run.directory.sources, ["evaluate"]
+    now = run.settings.flat()
+    while pending:
+        then = sources.get(pending.pop(), {})
+        pending += then.get("needs", [])
+        for key, value in then.get("settings", {}).items():
+            if key in settings and as_typed(value) != as_typed(now[key]):  # its recipe was edited
+                settings[key] = value
+    return found, settings
