@@ -37,8 +37,9 @@ $(INSTALLED): setup.cfg pyproject.toml
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@touch $@
 
+# The test processes share the cores, so their idle threads must not spin.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -35,6 +35,7 @@ RESNET = read_recipe("paper-faster") | {
     "rpn.width": 256,
     "rpn.ignore_border": False,
     "rpn.min_side": 0.001,
+    "train.unfreeze": 2,
     "train.rate": 1e-5,
     "train.dropout": 0,
     "train.min_steps": 8,

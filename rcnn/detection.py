@@ -41,6 +41,10 @@ class Scored(NamedTuple):
     scores: Array  # an SVM's margin, or the logarithm of a softmax's probability
     classes: Array
     proposals: Boxes  # where each box was before regression
+    first_scores: Array  # and what it scored there
+
+    def before_regression(self, rules: Detect) -> "Scored":
+        return self._replace(boxes=self.proposals, scores=self.first_scores).ranked(rules)
 
     def ranked(self, rules: Detect) -> "Scored":
         order = np.lexsort((-self.scores, self.classes))
@@ -84,7 +88,7 @@ def score_regions(
         if rules.rescore:
             again = heads.scorer(cast(MovableFeatures, features).at(boxes), layers.layer)
             scores = (scores + again[np.arange(len(boxes)), classes]) / 2
-    return Scored(boxes, scores, classes, proposals[index]).ranked(rules)
+    return Scored(boxes, scores, classes, proposals[index], margins[index, classes]).ranked(rules)
 
 
 def suppress(scored: Scored, rules: Detect) -> Candidates:

@@ -32,16 +32,16 @@ def one_core_each() -> AbstractContextManager[object]:
 
 
 def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 4
 ) -> Generator[Result, None, None]:
-    """Like `map`. It runs only a little ahead, so memory stays flat and an error stops it soon."""
+    """Like `map`. Each worker runs only `ahead` items ahead, so memory stays flat."""
     ended = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "ended", ended))
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > 4 * workers:
+            if len(running) > ahead * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

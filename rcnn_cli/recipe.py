@@ -78,8 +78,9 @@ def with_known_keys(values: Mapping[str, Any], base: Path = Path()) -> dict[str,
     for key in values:
         if key not in KEYS:
             same_ending = [known for known in KEYS if known.endswith(f".{key}")]
-            nearest = (same_ending or difflib.get_close_matches(key, KEYS, 1, 0))[0]
-            raise RcnnError(f"There is no setting {key!r}. Did you mean {nearest!r}?")
+            near = sorted(same_ending) or difflib.get_close_matches(key, KEYS, 1, 0)
+            nearest = " or ".join(map(repr, near))
+            raise RcnnError(f"There is no setting {key!r}. Did you mean {nearest}?")
     return {
         key: str(absolute(value, base)) if names_a_file(key, value) else value
         for key, value in values.items()

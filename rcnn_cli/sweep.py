@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from itertools import count, product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,6 +21,9 @@ from rcnn_cli.stage_commands import working
 from rcnn_cli.terminal import Terminal, shown
 from stages.files import write_text
 from stages.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from stages.comparison import Standing
 
 MAX_POINTS = 1000
 
@@ -42,32 +45,45 @@ def sweep(terminal: Terminal, axes: tuple[str, ...], **given: Any) -> None:
     if idle := [key for key in grid if key not in in_force or key.startswith("report.")]:
         raise RcnnError(f"With these settings {idle[0]} cannot change mAP. Sweep another.")
 
-    from stages.comparison import standing
-
     def check_points(own: Pipeline) -> None:
+        if not own.run.data.classes(own.run.data.test):
+            raise RcnnError(
+                "The test split has no labelled objects. Sweep with another --test-split."
+            )
         for config in configs:
             Pipeline(own.run.with_settings(config.settings())).check("evaluate")
 
     with working(options, terminal, check_points) as own:
-        standings = []
+        scored, faults = [], []
         for number, (point, config) in enumerate(zip(points, configs, strict=True), 1):
             terminal.say(f"\n{number} of {len(points)}: {_label(point)}")
-            pipeline = Pipeline(own.run.with_settings(config.settings()))
-            pipeline.weigh("evaluate")
-            ran = [stage.name for stage, missing, _ in pipeline.compute("evaluate") if missing]
-            standings.append(standing(pipeline.run, pipeline.stage("detect").results))
-            terminal.say(
-                f"mAP {100 * standings[-1].metrics['map']:.1f}; ran {', '.join(ran) or 'nothing'}"
-            )
-        rows = [
-            {"settings": p} | each.against(standings[0])
-            for p, each in zip(points, standings, strict=True)
-        ]
+            try:
+                scored.append((point, _score(Pipeline(own.run.with_settings(config.settings())))))
+            except RcnnError as error:  # a rate that diverges should not cost the other points
+                faults.append(f"{_label(point)}: {error}")
+                terminal.say(str(error))
+        if not scored:
+            raise RcnnError("\n".join(faults))
+        rows = [{"settings": point} | each.against(scored[0][1]) for point, each in scored]
         table, plot = _save(rows, own.run.out / "sweeps")
         terminal.show(tables.sweep_text(rows), options.as_json)
         terminal.say(f"The table is in {shown(table)} and the plot in {shown(plot)}.")
     if options.as_json:
         click.echo(json.dumps({"points": rows, "csv": str(table), "plot": str(plot)}))
+    if faults:
+        raise RcnnError("\n".join(faults))
+
+
+def _score(pipeline: Pipeline) -> "Standing":
+    from stages.comparison import standing
+
+    pipeline.weigh("evaluate")
+    ran = [stage.name for stage, missing, _ in pipeline.compute("evaluate") if missing]
+    found = standing(pipeline.run, pipeline.stage("detect").results)
+    pipeline.run.console.say(
+        f"mAP {100 * found.metrics['map']:.1f}; ran {', '.join(ran) or 'nothing'}"
+    )
+    return found
 
 
 def read_grid(axes: tuple[str, ...]) -> dict[str, list[str]]:

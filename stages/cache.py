@@ -128,6 +128,10 @@ class Slot(NamedTuple):
             commit(scratch, path)
         self.shelf.entries[self.key] = Entry(str(path), digest, size)
 
+    def discard(self) -> None:
+        if entry := self.shelf.entries.pop(self.key or "", None):
+            Path(entry.path).unlink(missing_ok=True)
+
     def write_json(self, value: Any) -> None:
         with self.writing() as path:
             path.write_text(json.dumps(value))

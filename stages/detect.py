@@ -19,7 +19,7 @@ from stages.propose import Propose
 from stages.propose_rpn import ProposeByModel
 from stages.run import Run
 from stages.run_directory import Output
-from stages.stage import PerImageStage, Stage, listing, spread
+from stages.stage import PerImageStage, Stage, listing, once_made, spread
 
 if TYPE_CHECKING:
     from rcnn.analysis.negatives import Negative
@@ -34,11 +34,13 @@ NEGATIVE_IMAGES = 200
 
 class Detect(PerImageStage):
     name = "detect"
-    version = 2
+    version = 3
 
     def __init__(self, run: Run, propose: Propose, backbone: Weights, *needs: Stage) -> None:
         super().__init__(run, *needs)
         self.propose, self.backbone = propose, backbone
+        self._scoring_digest = once_made(lambda: [backbone.slot, *self.weights()])
+        self._finishing_digest = once_made(self.finishing)
 
     def reading(self) -> Any:
         """Other sections' settings that act when boxes are scored."""
@@ -84,8 +86,7 @@ class Detect(PerImageStage):
     def find_slots(self, sample: Sample) -> list[Slot]:
         """For the detections, and for the scored boxes behind them."""
         scored = self._scored_slot(sample)
-        finishing = (slot.digest for slot in self.finishing())
-        return [self._detections.slot(scored.key, *finishing), scored]
+        return [self._detections.slot(scored.key, self._finishing_digest()), scored]
 
     def worker(self) -> Callable[[Sample], None]:
         from rcnn.detection import suppress, with_probabilities
@@ -128,11 +129,11 @@ class Detect(PerImageStage):
     def results_without_regression(self) -> dict[str, ClassResults]:
         from rcnn.detection import Scored, suppress
 
-        rules = self.run.settings.detect.model_copy(update={"vote": 1.0})
+        rules = self.run.settings.detect
 
         def unmoved(sample: Sample) -> Candidates:
             scored = Scored(**self.slots(sample)[1].read_arrays())
-            return suppress(scored._replace(boxes=scored.proposals), rules)
+            return suppress(scored.before_regression(rules), rules)
 
         return self._by_class(unmoved)
 
@@ -161,12 +162,10 @@ class Detect(PerImageStage):
         return {name: each.as_written() for name, each in results.items()}
 
     def _scored_slot(self, sample: Sample) -> Slot:
-        weights = [slot.digest for slot in (self.backbone.slot, *self.weights())]
-        return self.scored_shelf.slot(*self.inputs(sample), *weights)
+        return self.scored_shelf.slot(*self.inputs(sample), self._scoring_digest())
 
     def _model_made_from(self) -> str:
-        slots = self.backbone.slot, *self.weights(), *self.finishing()
-        return fingerprint([slot.digest for slot in slots])
+        return fingerprint(self._scoring_digest(), self._finishing_digest())
 
     def _write_model(self, folder: Path) -> None:
         from rcnn.model import save_model

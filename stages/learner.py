@@ -13,11 +13,13 @@ from stages.backbone import TrainedWeights, Weights
 from stages.cache import Shelf, Slot
 from stages.run import Run
 from stages.run_directory import Output
-from stages.stage import JointDigest, Stage
+from stages.stage import Cost, JointDigest, Stage
 
 if TYPE_CHECKING:
     from rcnn.learning.loop import Task
     from rcnn.networks.weights import Pretrained
+
+COPIES = 6  # of the weights, at most: a checkpoint holds three, and is replaced by another
 
 
 class Learnt(NamedTuple):
@@ -72,6 +74,11 @@ class Learner(Stage):
     def tally(self) -> tuple[int, int]:
         return int(not all(slot.digest for slot in self.slots()[: 2 + self.trains_backbone])), 1
 
+    def cost_left(self) -> Cost:
+        if not self.trains_backbone or not self.tally()[0]:
+            return Cost()
+        return Cost(bytes=COPIES * Path(self.run.pretrained.slot.path).stat().st_size)
+
     def compute(self) -> None:
         from safetensors.torch import save
 
@@ -81,6 +88,8 @@ class Learner(Stage):
         from stages.checkpoint import CheckpointFile
 
         run, slots = self.run, self.slots()
+        for slot in slots:  # another attempt's rounding may differ, so its files must not mix in
+            slot.discard()
         run.pretrained.release()
         task = self.task(pretrained := self.start.load())
         checkpoint = CheckpointFile(slots.layers)

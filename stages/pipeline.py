@@ -146,7 +146,7 @@ class Pipeline:
         names = [stage.name for stage in self.stages]
         wanted = {target}
         if target == REGIONS:
-            wanted = {"propose", "extract", "train"}
+            wanted = {"propose", "extract" if "extract" in names else "train"}
         elif target == "train" and target not in names:
             wanted = {name for name in names if name.startswith("train-")}
         elif target not in names:

@@ -1,6 +1,6 @@
 """What every stage tells the pipeline about itself."""
 
-import math
+import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -166,20 +166,27 @@ def timed(function: Callable[[], Result]) -> tuple[float, Result]:
 
 
 class JointDigest:
-    """One hash of several samples' inputs, which is None until they have all been made."""
+    """One hash of several items' inputs, which is None until they have all been made."""
 
-    def __init__(self, samples: list[Sample], inputs: Callable[[Sample], list[str | None]]) -> None:
-        self._samples, self._inputs = samples, inputs
-        self._known: list[list[str | None]] = []  # up to the first sample that lacks one
+    def __init__(self, items: list[Any], inputs: Callable[[Any], list[str | None]]) -> None:
+        self._items, self._inputs = items, inputs
+        self._known: list[list[str | None]] = []  # up to the first item that lacks one
         self._digest: str | None = None
+        self._lock = threading.Lock()
 
     def __call__(self) -> str | None:
-        while len(self._known) < len(self._samples):
-            if None in (made := self._inputs(self._samples[len(self._known)])):
-                return None
-            self._known.append(made)
-        self._digest = self._digest or fingerprint(self._known)
-        return self._digest
+        with self._lock:
+            while len(self._known) < len(self._items):
+                if None in (made := self._inputs(self._items[len(self._known)])):
+                    return None
+                self._known.append(made)
+            self._digest = self._digest or fingerprint(self._known)
+            return self._digest
+
+
+def once_made(find_slots: Callable[[], list[Slot]]) -> Callable[[], str | None]:
+    """A `JointDigest` of a few slots' contents."""
+    return JointDigest([find_slots], lambda find: [slot.digest for slot in find()])
 
 
 def listing(samples: list[Sample]) -> str:
@@ -189,4 +196,5 @@ def listing(samples: list[Sample]) -> str:
 
 def spread(samples: list[Sample], count: int) -> list[Sample]:
     """At most that many, taken evenly."""
-    return samples[:: math.ceil(len(samples) / count)]
+    count = min(count, len(samples))
+    return [samples[number * len(samples) // count] for number in range(count)]

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from rcnn.learning.loop import Task
     from rcnn.networks.weights import Pretrained
 
+HEAD_ONLY = (
+    *("train.regions", "train.foreground", "train.background", "train.dropout", "train.box_weight"),
+    *("head.targets", "rpn.train_", "rpn.nms", "rpn.min_side"),
+)
+
 
 class Train(Learner):
     version = 1
@@ -55,9 +60,12 @@ class Train(Learner):
         }
         read |= self.section("maps") | self.section("pooling", "offset")
         read |= self.section("head") | self.section("train")
-        if run.settings.trains_rpn:
-            read |= self.section("rpn", "candidates")
-        return read | ({"propose.top": self.propose.top} if self.propose else {})
+        if not run.settings.trains_rpn:
+            return read | {"propose.top": every["propose.top"]}
+        read |= self.section("rpn", "candidates")
+        return {
+            key: value for key, value in read.items() if self.head or not key.startswith(HEAD_ONLY)
+        }
 
     def inputs(self, sample: Sample) -> list[str | None]:
         pixels = (

@@ -43,7 +43,9 @@ class Layer:
         )
         features = self.run.settings.features.model_copy(update={"layer": name, "box_layer": name})
         self.settings = self.run.settings.model_copy(update={"features": features})
-        self.network = self.backbone.network()
+        self.network = (
+            self.backbone.at_hand().network()
+        )  # SPPnet's fine-tuning leaves its maps alone
         self.channels = self.network.channels[name]
 
     def values(self, sample: Sample, boxes: Boxes, channels: list[int]) -> Array:

@@ -5,12 +5,16 @@ import zlib
 from contextlib import nullcontext
 
 import numpy as np
+import pytest
+import torch
 from PIL import Image
 
 from rcnn.boxes import as_boxes
 from rcnn.dataset.labels import Labels
 from rcnn.features.regions import Table
 from rcnn.training import TrainingImage
+
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def random_boxes(random, count, extent=100):

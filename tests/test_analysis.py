@@ -188,7 +188,7 @@ def test_recall_curves_by_hand():
 
 def test_a_confident_negative_is_clear_of_its_own_class_alone():
     boxes = as_boxes([square(0), square(50), square(90)])
-    scored = Scored(boxes, np.log([0.9, 0.8, 0.7]), np.zeros(3, int), boxes)
+    scored = Scored(boxes, np.log([0.9, 0.8, 0.7]), np.zeros(3, int), boxes, np.zeros(3))
     image = "sample", scored, labels(("cat", square(0)), ("dog", square(50)))
     ((_, box, probability),) = confident_negatives([image], ["cat", "dog"])["cat"]
     assert box.tolist() == square(50) and probability == pytest.approx(0.8)

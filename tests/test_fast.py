@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import rcnn
 import rcnn.fast.task
-from tests.helpers import annotation, failing_on_call
+from tests.helpers import NEEDS_GPU, annotation, failing_on_call
 from tests.project import FAST, FASTER, computed, outputs, rcnn_json, refusal, sets
 
 LONGER = sets("train.min_steps=150", "train.rate=0.005")
@@ -85,6 +85,22 @@ def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch, re
     assert outputs(project.out) == project.clean_outputs(*recipe)
 
 
+@pytest.mark.parametrize("unfreeze, expected", [(1, {"layer3"}), (2, {"layer2", "layer3"})])
+def test_the_gradient_reaches_the_unfrozen_stages_alone(project, unfreeze, expected):
+    project.run("detect", *FASTER, *sets(f"train.unfreeze={unfreeze}", "train.min_steps=2"))
+    before = load_file(project.root / "tiny.safetensors")
+    after = load_file(project.out / "model" / "backbone.safetensors")
+    changed = [key for key in after if not torch.equal(before[key], after[key])]
+    assert {key.split(".")[0] for key in changed} == expected and "running" not in str(changed)
+
+
+def test_a_second_attempt_leaves_no_file_of_the_first(project):
+    project.run("train", *FASTER, *sets("train.unfreeze=1", "train.min_steps=2"))
+    next(project.cache.glob("layers/*/*")).unlink()
+    project.run("train", "--precision=fp16")
+    assert len(list(project.cache.glob("trained-backbones/*/*"))) == 1
+
+
 def test_divergence_stops_the_run_and_keeps_the_checkpoint(project, monkeypatch):
     monkeypatch.setattr("stages.checkpoint.SECONDS", 0)
     message = project.refusal("train", *FAST, *sets("train.rate=1e30"))
@@ -112,8 +128,26 @@ def test_the_four_steps_share_a_trunk_and_are_cached_one_by_one(project):
     project.assert_the_model_repeats_the_run()
     files[2].unlink()
     assert computed(project.run("evaluate")) == {"train-3": 1}
+    stale = project.run("status", *sets("train.box_weight=2"))["stages"]
+    assert stale["propose-1"]["fresh"] and not stale["train-2"]["fresh"]
     assert rcnn_json("cache", "prune", "--out", project.out)["removed"]["files"] > 0  # R-CNN's
     assert computed(project.run("evaluate")) == {}
+
+
+@pytest.mark.parametrize(
+    "device, precision", [("cpu", "bf16"), pytest.param("cuda", "auto", marks=NEEDS_GPU)]
+)
+@pytest.mark.parametrize("pooling", ["max", "align"])
+def test_mixed_precision_trains_as_fp32_does(project, device, precision, pooling):
+    tweaks = sets(
+        "train.unfreeze=3", f"pooling.method={pooling}", "train.min_steps=2", "maps.pixels=9000"
+    )
+    exact = project.start(*FASTER, *tweaks, "--precision=fp32")
+    mixed = project.start(
+        *FASTER, *tweaks, f"--device={device}", f"--precision={precision}", name="-mixed"
+    )
+    assert mixed["reports"]["train"] != exact["reports"]["train"]
+    assert mixed["reports"]["train"] == pytest.approx(exact["reports"]["train"], abs=0.15)
 
 
 @pytest.mark.parametrize("schedule", ["joint", "alternating"])

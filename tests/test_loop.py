@@ -9,14 +9,13 @@ from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
 from rcnn.learning.layers import seeded
 from rcnn.learning.loop import Part, fit
-from rcnn.learning.optimiser import rate_share
+from rcnn.learning.optimiser import Optimiser, rate_share
 from rcnn.settings import Train
 from rcnn.training import Checkpoint, Job
+from tests.helpers import NEEDS_GPU
 
 CPU = Hardware("cpu", "fp32", 2)
-CUDA = pytest.param(
-    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-)
+CUDA = pytest.param("cuda", marks=NEEDS_GPU)
 
 
 class Line:
@@ -105,6 +104,16 @@ def test_a_bad_loss_names_its_image_and_the_checkpoint_resumes_exactly(optimiser
     resumed, unbroken = Line(parts=parts), Line(parts=parts)
     assert fit(resumed, settings, hardware, job) == fit(unbroken, settings, hardware)
     assert weights(resumed) == weights(unbroken)
+
+
+def test_a_first_step_that_overflows_in_fp16_leaves_no_momentum():
+    weight = nn.Parameter(torch.ones(999))
+    optimiser = Optimiser([weight], [], Train(optimiser="sgd", rate=1, clip=0, decay=0), True)
+    for size in (np.inf, 0.25):
+        torch.full((999,), 7.0)  # what fresh memory may hold
+        assert optimiser.take([optimiser.scaler.scale(torch.full((999,), size))])
+        optimiser.step(1)
+    assert weight.tolist() == [0.75] * 999
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

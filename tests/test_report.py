@@ -143,6 +143,20 @@ def test_a_bad_grid_is_refused_before_any_work(project, axis, complaint):
     assert contents(project.out) == before
 
 
+def test_a_point_that_diverges_costs_no_other(project):
+    assert "train.rate=1e30: The loss" in project.refusal("sweep", "train.rate=1e30,0.001", *FASTER)
+    assert (project.out / "sweeps" / "1-train.rate.csv").read_text("utf-8").count("\n") == 2
+
+
+def test_before_regression_is_the_run_without_it(project):
+    maps = "features.method=map", "features.layer=pool4", "features.box_layer=pool4"
+    project.run("all", *sets(*maps, "detect.rescore=true", "detect.vote=0.5"))
+    text = (project.out / "report.html").read_text("utf-8")
+    assert (
+        f"from {100 * project.run('evaluate', *sets('bbox.enabled=false'))['map']:.1f} to" in text
+    )
+
+
 def test_compare_names_the_settings_and_judges_the_noise(project):
     same, worse = (shutil.copytree(project.out, project.root / name) for name in ("same", "worse"))
     rcnn_json("evaluate", "--out", worse, *sets("detect.min_score=9"))
@@ -166,7 +180,7 @@ def test_units_finds_the_greatest_stored_activation(project):
         selective_search(sample.read(), "single")[:40].tolist()
         for sample in open_dataset(project.voc).split("val")
     ]
-    files = [h5py.File(path) for path in project.cache.glob("features/*/*.h5")]
+    files = [h5py.File(path, locking=False) for path in project.cache.glob("features/*/*.h5")]
     files = [file for file in files if file["boxes"][()].tolist() in test_proposals]
     boxes, values = (np.vstack([file[name] for file in files]) for name in ("boxes", "pool4"))
     values = values.reshape(len(boxes), -1, 5, 5).astype(float)

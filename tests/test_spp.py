@@ -96,6 +96,7 @@ def test_paper_spp_fine_tunes_the_fully_connected_layers_alone(project, alexnet)
     assert changed == {"classifier.1", "classifier.4"}
     assert project.run("status", *sets("finetune.seed=1"))["stages"]["extract"]["fresh"]
     assert 0 < len(read_results(project.out / "results" / "comp4_det_val_star.txt").ids) <= 5 * 6
+    assert len(project.run("units", "7", *sets("finetune.seed=1"))) == 1
 
 
 def test_fully_connected_layers_need_a_network_that_has_them(project):

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from rcnn.analysis.bootstrap import Interval, interval, resampled_maps
-from rcnn.analysis.errors import NO_ERROR, TYPES, counts_by_rank, error_types
+from rcnn.analysis.errors import NO_ERROR, TYPES, Errors, counts_by_rank, error_types
 from rcnn.analysis.sensitivity import sensitivity
 from rcnn.arrays import Array, Boxes
 from rcnn.boxes import iou, sides
@@ -19,6 +20,14 @@ from rcnn.settings import Settings
 
 OVERLAPS = [percent / 100 for percent in range(50, 100, 5)]
 SMALL = 30  # percent of each class's objects
+
+
+class Traits(NamedTuple):
+    """Of each of a class's objects."""
+
+    truncated: Array
+    first_proposal: Array  # the rank of the first that covers it, or infinity
+    best_proposal: Array  # the best overlap among those that the detector was given
 
 
 class Diagnosis:
@@ -34,19 +43,22 @@ class Diagnosis:
         self.truth, self.settings, self.overlap = truth, settings, settings.evaluate.overlap
         self.judged = judge(truth, results)
         self.scored = {name: each for name, each in self.judged.items() if each.wanted}
-        self.errors = error_types(self.judged, self.overlap, settings.report.similar)
+        self._by_image = zip(truth.values(), truncated, proposals, strict=True)
 
+    @cached_property
+    def errors(self) -> dict[str, Errors]:
+        return error_types(self.judged, self.overlap, self.settings.report.similar)
+
+    @cached_property
+    def traits(self) -> dict[str, Traits]:
         rows = defaultdict(list)
-        for labels, flags, boxes in zip(truth.values(), truncated, proposals, strict=True):
+        for labels, flags, boxes in self._by_image:
             for name, box, flag in zip(labels.names, labels.boxes, flags, strict=True):
                 overlaps = iou(box[None], boxes)[0]
                 first = np.append(np.flatnonzero(overlaps >= self.overlap) + 1, np.inf)[0]
-                best = overlaps[: settings.propose.top or None].max(initial=0)
+                best = overlaps[: self.settings.propose.top or None].max(initial=0)
                 rows[name].append((flag, first, best))
-        columns = {name: np.array(each).T for name, each in rows.items()}
-        self._truncated, self._first_proposal, self.best_proposal = (
-            {name: each[n] for name, each in columns.items()} for n in range(3)
-        )
+        return {name: Traits(*np.array(each).T) for name, each in rows.items()}
 
     def ap(self, judged: Judged, overlap: float | None = None) -> float:
         verdicts = judged.verdicts(overlap or self.overlap)
@@ -73,14 +85,14 @@ class Diagnosis:
         return list(zip(hits / self.scored[name].wanted, hits / ranks[hits - 1], strict=True))
 
     def recall_by_count(self) -> tuple[Array, Array]:
-        firsts = np.sort(self._counted(self._first_proposal))
+        firsts = np.sort(self._counted.first_proposal)
         most = max(firsts[np.isfinite(firsts)].max(initial=10), self.settings.propose.top)
         counts = np.unique(np.geomspace(1, most, 60).round())
         return counts, np.searchsorted(firsts, counts, "right") / len(firsts)
 
     def recall_at(self, overlap: float) -> float:
         """Of the proposals that the detector was given."""
-        return float((self._counted(self.best_proposal) >= overlap).mean())
+        return float((self._counted.best_proposal >= overlap).mean())
 
     def errors_by_rank(self) -> tuple[list[int], Array]:
         most = max((each.types != NO_ERROR).sum() for each in self.errors.values())
@@ -103,7 +115,8 @@ class Diagnosis:
 
     @cached_property
     def sensitivity(self) -> dict[str, dict[str, float]]:
-        return sensitivity(self.scored, self._truncated, len(self.truth), self.overlap)
+        truncated = {name: each.truncated for name, each in self.traits.items()}
+        return sensitivity(self.scored, truncated, len(self.truth), self.overlap)
 
     def gain_without_errors(self, *types: int) -> float:
         """In mAP, if the false positives of those types were gone."""
@@ -118,7 +131,7 @@ class Diagnosis:
         """If the objects that were missed and that no proposal covers did not count."""
 
         def excused(name: str, judged: Judged) -> Array:
-            return (self.best_proposal[name] < self.overlap) & ~self.found(name)
+            return (self.traits[name].best_proposal < self.overlap) & ~self.found(name)
 
         return self._gain_without_objects(excused)
 
@@ -146,5 +159,8 @@ class Diagnosis:
             gains.append((self.ap(eased) if eased.wanted else 1) - self.ap(each))
         return fmean(gains)
 
-    def _counted(self, by_class: Mapping[str, Array]) -> Array:
-        return np.concatenate([by_class[n][~j.objects.difficult] for n, j in self.scored.items()])
+    @cached_property
+    def _counted(self) -> Traits:
+        """Of all the objects that are not difficult."""
+        kept = (np.array(self.traits[n])[:, ~j.objects.difficult] for n, j in self.scored.items())
+        return Traits(*np.hstack(list(kept)))

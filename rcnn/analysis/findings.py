@@ -56,7 +56,7 @@ def findings(diagnosis: Diagnosis, examples: Mapping[str, int], detail: int) -> 
         Finding(
             diagnosis.gain_without_small(),
             "Small objects are missed",
-            f"That is what the smallest {SMALL}% of each class's objects cost.",
+            f"The smallest {SMALL}% of each class's objects are found less well than the rest.",
             *_for_small(settings, detail),
         ),
         _rare_classes(diagnosis, examples),
@@ -107,10 +107,13 @@ def _for_recall(diagnosis: Diagnosis) -> tuple[str, str]:
 
 
 def _for_small(settings: Settings, detail: int) -> tuple[str, str]:
-    if settings.features.method == "warp":
-        return "Small objects come late among the proposals, so keep more", (
-            f"--set propose.top={3 * settings.propose.top}"
-        ) if settings.propose.top else "--set propose.mode=quality"
+    if settings.features.method == "warp":  # which enlarges them anyway, once they are proposed
+        if top := settings.propose.top:
+            return (
+                "They come late among the proposals, so keep more",
+                f"--set propose.top={3 * top}",
+            )
+        return "Search for them more thoroughly", "--set propose.mode=quality"
     if sides := settings.maps.short_sides:
         larger = f"maps.short_sides={max(sides) * 3 // 2} --set maps.long_side=0"
         return "Enlarge the images", f"--set {larger}"

@@ -59,17 +59,18 @@ class FastLayers(OnDevice):
             ]
         rules = settings.detect
         scores, deltas = self._regions(maps, necks, proposals)
-        starts = proposals
+        starts, firsts = proposals, scores
         if rules.rescore:
             hopeful = np.flatnonzero(np.exp(scores.max(1)) > rules.min_probability)
             likeliest = deltas[hopeful, scores[hopeful].argmax(1)]
-            proposals = proposals[hopeful]
+            proposals, firsts = proposals[hopeful], firsts[hopeful]
             starts = moved(proposals, likeliest, maps.image_hw)
             again, deltas = self._regions(maps, necks, starts)
-            scores = (scores[hopeful] + again) / 2
+            scores = (firsts + again) / 2
         index, classes = np.nonzero(np.exp(scores) > rules.min_probability)
         boxes = moved(starts[index], deltas[index, classes], maps.image_hw)
-        return Scored(boxes, scores[index, classes], classes, proposals[index]).ranked(rules)
+        before = proposals[index], firsts[index, classes]
+        return Scored(boxes, scores[index, classes], classes, *before).ranked(rules)
 
     def _regions(self, maps: ImageMaps, necks: list[Tensor], boxes: Boxes) -> tuple[Array, Array]:
         """(N, K) log probabilities and (N, K, 4) deltas, each box from the scale that suits it."""

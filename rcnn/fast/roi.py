@@ -59,4 +59,5 @@ def roi_max(feature_map: Tensor, boxes: Boxes, grid: int, pixel: Array) -> Tenso
     """
     corners = boxes - np.concatenate([[0, 0], pixel]).astype(np.float32)
     planes = feature_map.permute(2, 0, 1)[None].float()
-    return roi_pool(planes, [torch.from_numpy(corners).to(planes.device)], grid).flatten(1)
+    pooled = roi_pool(planes, [torch.from_numpy(corners).to(planes.device)], grid)
+    return pooled.flatten(1).to(feature_map.dtype)

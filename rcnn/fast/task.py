@@ -17,7 +17,7 @@ from rcnn.fast.targets import measure_targets
 from rcnn.features.maps import input_sizes
 from rcnn.features.pooled import ImageMaps
 from rcnn.images import box_scale, resize
-from rcnn.learning.layers import SeededDropout, freeze_below
+from rcnn.learning.layers import SeededDropout, freeze_for_maps
 from rcnn.learning.loop import Part
 from rcnn.learning.losses import head_losses, rpn_losses
 from rcnn.learning.sampling import BACKGROUND, Objects, image_at, label_regions, sample
@@ -81,7 +81,9 @@ class DetectorTask:
         self.backbone = backbone if train.unfreeze else None
         if self.backbone:
             self._stride = backbone.stride()
-            freeze_below(backbone, 0 if phase.start else train.unfreeze)
+            freeze_for_maps(
+                backbone, settings.features.stored_maps, 0 if phase.start else train.unfreeze
+            )
             backbone.to_channels_last()
             self.network.append(backbone)
         layers.neck.requires_grad_(not phase.start)

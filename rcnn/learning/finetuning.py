@@ -153,7 +153,9 @@ class OnWarps(Finetuning):
         warps = warp.plan(
             boxes * scale, image.shape, features.size, features.padding, features.warp
         )
-        return warp.warp_with_opencv(self.normalise(image), warps)
+        (left, top), (right, bottom) = warps.source[:, :2].min(0), warps.source[:, 2:].max(0)
+        within = warps._replace(source=warps.source - [left, top, left, top])
+        return warp.warp_with_opencv(self.normalise(image[top:bottom, left:right]), within)
 
     def embed(self, inputs: Tensor, dropout: Dropout) -> Tensor:
         return self.backbone.embed(inputs, dropout)

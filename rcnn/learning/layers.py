@@ -1,6 +1,6 @@
 """Making, freezing and regularising layers, with no use of torch's global generator in threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -35,6 +35,19 @@ def freeze_below(backbone: Backbone, last_stages: int) -> None:
     for stage in stages[: max(len(stages) - last_stages, 0)]:
         for parameter in stage:
             parameter.requires_grad_(False)
+
+
+def freeze_for_maps(backbone: Backbone, names: Sequence[str], last_stages: int) -> None:
+    """Leave trainable only that many of the stages that lead to those maps."""
+    parameters = list(backbone.requires_grad_().parameters())
+    total = torch.stack([each.sum() for each in backbone.maps(torch.zeros(1, 3, 64, 64), names)])
+    gradients = torch.autograd.grad(total.sum(), parameters, allow_unused=True)
+    used = {p for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None}
+    stages = [stage for stage in (used.intersection(each) for each in backbone.stages()) if stage]
+    backbone.requires_grad_(False)
+    for stage in stages[::-1][:last_stages]:
+        for parameter in stage:
+            parameter.requires_grad_()
 
 
 class SeededDropout:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ from rcnn.training import PLAIN_JOB, Job
 
 LOG_ROWS = 200  # at most; each is the mean of its steps
 NOTES = 10
+MAX_LOADERS = 16  # each holds a step's inputs
 NAMED = 8  # images in a message
 
 
@@ -60,14 +62,14 @@ def fit(
         job.progress()
     if first:
         job.note(f"going on from step {first:,}")
-    loaders = 1 if trainer.device.type == "cpu" else hardware.workers
-    batches = thread_map(task.load, range(first, task.steps), loaders)
+    loaders = 1 if trainer.device.type == "cpu" else min(hardware.workers, MAX_LOADERS)
+    batches = thread_map(task.load, range(first, task.steps), loaders, ahead=1)
     with closing(batches), trainer.threads() as threads:
         for step, parts in enumerate(batches, first):
             statistics = trainer.statistics()  # which the forward pass is about to change
             losses = trainer.differentiate(parts, threads, step)
             # Only now are these weights known to be good.
-            job.checkpoint.offer(lambda: trainer.state() | statistics)  # noqa: B023
+            job.checkpoint.offer(partial(trainer.state, statistics))
             trainer.update(step, losses)
             job.progress()
             if (step + 1) % math.ceil(task.steps / NOTES) == 0:
@@ -148,19 +150,17 @@ class _Trainer:
             f"Check those images' labels, lower {section}.rate{wider}."
         )
 
-    def statistics(self) -> dict[str, Array]:
+    def statistics(self) -> dict[str, Tensor]:
         """Those of the batch norms that are learning."""
         return {
-            f"weights/{prefix}.{name}": buffer.cpu().numpy().copy()
+            f"weights/{prefix}.{name}": buffer.clone()
             for prefix, module in self.task.network.named_modules()
             if module.training and isinstance(module, nn.BatchNorm2d)
             for name, buffer in module.named_buffers()
         }
 
-    def state(self) -> dict[str, Array]:
-        tensors: dict[str, Tensor] = {
-            f"weights/{name}": weight for name, weight in self.weights.items()
-        }
+    def state(self, statistics: dict[str, Tensor]) -> dict[str, Array]:
+        tensors = statistics | {f"weights/{name}": value for name, value in self.weights.items()}
         tensors |= {f"optimiser/{name}": value for name, value in self.optimiser.state().items()}
         arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
         return arrays | {f"history/{name}": np.array(row) for name, row in self.history.items()}

@@ -44,6 +44,9 @@ class Optimiser:
         self._torch: torch.optim.Optimizer
         if settings.optimiser == "sgd":
             self._torch = torch.optim.SGD(groups, momentum=settings.momentum, fused=True)
+            # Left to torch, these stay uninitialised if loss scaling skips the first step.
+            for parameter in parameters:
+                self._torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
             self._torch = torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)
         self.scaler = torch.amp.GradScaler(parameters[0].device.type, enabled=scale_loss)

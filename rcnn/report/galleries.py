@@ -66,7 +66,7 @@ def choose(
         cause = "no proposal"
         if seen[i]:
             cause = f"scored under {THRESHOLD}"
-        elif diagnosis.best_proposal[name][i] >= diagnosis.overlap:
+        elif diagnosis.traits[name].best_proposal[i] >= diagnosis.overlap:
             cause = "proposed, not found"
         return Picture(test[judged.objects.images[i]], cause, labelled=judged.objects.boxes[i])
 

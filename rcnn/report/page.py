@@ -62,7 +62,13 @@ def page(
             "recall_by_count": plots.recall_by_count(diagnosis),
             "recall_by_overlap": plots.recall_by_overlap(diagnosis),
             "errors_by_rank": plots.errors_by_rank(diagnosis),
-            "sensitivity": {t: plots.sensitivity(s) for t, s in diagnosis.sensitivity.items()},
+            "errors_before": before_regression and plots.errors_by_rank(before_regression),
+            "sensitivity": {
+                trait: plots.sensitivity(
+                    aps, before_regression.sensitivity[trait] if before_regression else None
+                )
+                for trait, aps in diagnosis.sensitivity.items()
+            },
         }
     return _template().render(parts, types=TYPES, threshold=THRESHOLD)
 

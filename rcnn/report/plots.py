@@ -28,6 +28,7 @@ STYLE: Any = {
     "grid.color": "#e6e8eb",
     "legend.frameon": False,
 }
+ABOVE = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "handlelength": 1, "columnspacing": 1}
 MAX_LINES = 40
 
 
@@ -93,16 +94,24 @@ def errors_by_rank(diagnosis: Diagnosis) -> str:
             ranks, 100 * (counts / counts.sum(1, keepdims=True).clip(1)).T, labels=TYPES
         )
         made.axes.margins(0)
-        made.axes.legend(
-            ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), handlelength=1, columnspacing=1
-        )
+        made.axes.legend(ncols=4, **ABOVE)
     return made.svg
 
 
-def sensitivity(subsets: Mapping[str, float]) -> str:
-    with chart("", "normalised AP %", (4, 2.2)) as made:
-        bars = made.axes.bar(list(subsets), [100 * ap for ap in subsets.values()], 0.6)
-        made.axes.bar_label(bars, fmt="%.0f")
+def sensitivity(subsets: Mapping[str, float], before: Mapping[str, float] | None) -> str:
+    with chart("", "normalised AP %", (4, 2.5)) as made:
+        places, both = (
+            np.arange(len(subsets)),
+            {"final boxes": subsets, "before regression": before},
+        )
+        for shift, (label, aps) in zip((-0.2, 0.2), both.items(), strict=True):
+            if aps:
+                heights = [100 * ap for ap in aps.values()]
+                bars = made.axes.bar(places + shift * bool(before), heights, 0.4, label=label)
+                made.axes.bar_label(bars, fmt="%.0f", fontsize=8)
+        made.axes.set_xticks(places, list(subsets))
+        if before:
+            made.axes.legend(ncols=2, **ABOVE)
         made.axes.set_ylim(0, 110)
         made.axes.xaxis.grid(False)
     return made.svg
@@ -132,14 +141,15 @@ def mining(fits: Sequence[Sequence[Sequence[float]]], column: int, label: str) -
 def sweep(key: str, lines: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
     """Each line maps the values of `key` to mAP and the ends of its interval."""
     with chart(key, "mAP %, with its 95% interval", (6.4, 4)) as made:
+        values = list(dict.fromkeys(value for points in lines.values() for value in points))
         for number, (label, points) in enumerate(lines.items()):
             middle, low, high = 100 * np.array(list(points.values())).T
-            places = np.arange(len(points)) + 0.04 * (number - (len(lines) - 1) / 2)
+            places = np.array([*map(values.index, points)]) + 0.04 * (number - (len(lines) - 1) / 2)
             (line,) = made.axes.plot(places, middle, "o-", label=label)
             made.axes.vlines(places, low, high, color=line.get_color(), alpha=0.5)
-        is_long = sum(map(len, points)) > 50
+        is_long = sum(map(len, values)) > 50
         made.axes.set_xticks(
-            range(len(points)), list(points), **({"rotation": 30, "ha": "right"} if is_long else {})
+            range(len(values)), values, **({"rotation": 30, "ha": "right"} if is_long else {})
         )
         if len(lines) > 1:
             made.axes.legend()

@@ -104,6 +104,9 @@ class Settings(Section):
             ),
             "propose.method=rpn needs propose.file=MODEL, a model of the faster recipe, or "
             "head.method=fast-rcnn to train its own": self.trains_rpn and not fast,
+            "With an RPN, head.targets=measured needs rpn.schedule=alternating": (
+                self.trains_rpn and self.rpn.schedule == "joint" and self.head.targets == "measured"
+            ),
             "detect.svd takes a rank for each of two layers at most": len(self.detect.svd) > 2,
         }
         if found := [message for message, is_so in faults.items() if is_so]:
@@ -113,25 +116,41 @@ class Settings(Section):
     def idle(self) -> dict[str, tuple[str, ...]]:
         """The beginnings of the settings that nothing reads, by the choice that makes it so."""
         head = f"head.method={self.head.method}"
-        network = "head.width", "head.neck", "head.blocks", "head.targets", "train.", "detect.svd"
+        network = (
+            *(f"head.{key}" for key in Head.model_fields if key != "method"),
+            "train.",
+            "detect.svd",
+        )
         idle = {
             f"features.method={self.features.method}": (
-                WARP_ONLY if self.features.method == "map" else ("maps.", "pooling.")
+                (*WARP_ONLY, "finetune.unfreeze")
+                if self.features.method == "map"
+                else ("maps.", "pooling.")
             ),
             head: {
                 "svm": (*network, "detect.min_probability"),
                 "softmax": (*network, "svm.", "detect.min_score"),
-                "fast-rcnn": ("svm.", "bbox.", "features.box_layer", "detect.min_score"),
+                "fast-rcnn": (
+                    "svm.",
+                    "bbox.",
+                    "features.box_layer",
+                    "pooling.offset",
+                    "detect.min_score",
+                ),
             }[self.head.method],
         }
+        if self.is_fast and self.features.layer == "fc7":
+            idle["features.layer=fc7"] = ("head.width",)
+        if self.is_fast and not self.head.neck:
+            idle["head.neck=0"] = ("head.blocks",)
         if not self.finetune.enabled:
             idle["finetune.enabled=false"] = tuple(
                 f"finetune.{key}" for key in Finetune.model_fields if key != "enabled"
             )
-        if self.propose.method == "rpn":
-            idle["propose.method=rpn"] = SEARCH_ONLY
-        if not self.trains_rpn:
-            idle["no RPN to train"] = ("rpn.",)
+        source = f"propose.method={self.propose.method}"
+        idle[source] = SEARCH_ONLY if self.propose.method == "rpn" else ("rpn.",)
+        if self.propose.method == "rpn" and self.propose.file:
+            idle["the RPN of propose.file"] = ("rpn.",)
         return idle
 
     def in_force(self) -> dict[str, Any]:
