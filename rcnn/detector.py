@@ -13,6 +13,7 @@ from rcnn.errors import RcnnError
 from rcnn.fast.building import from_tensors
 from rcnn.fast.inference import FastLayers
 from rcnn.features.maps import MappedImages
+from rcnn.features.pooled import ImageMaps
 from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.images import checked_pixels
@@ -72,12 +73,15 @@ class Detector:
         """All the proposals for an RGB uint8 image, best first."""
         image = checked_pixels(image)
         if self.settings.trains_rpn:
-            return self._layers.propose(self._mapper(image), self.settings.rpn.candidates)
+            return self.propose_from_maps(self._mapper(image))
         return (
             self._proposer.propose(image)
             if self._proposer
             else propose(image, self.settings.propose)
         )
+
+    def propose_from_maps(self, maps: ImageMaps) -> Boxes:
+        return self._layers.propose(maps, self.settings.rpn.candidates)
 
     def __call__(self, image: Pixels, threshold: float = THRESHOLD) -> Detections:
         """The objects in an RGB uint8 image whose probability is at least `threshold`."""

@@ -20,6 +20,8 @@ def find_model(path: Path) -> Path:
                 f"The run's model went out of date and is now in {old}. "
                 "Use that, or run `rcnn detect` for a new one."
             )
+    if (path / "config.toml").is_file():
+        raise RcnnError(f"The run in {path} has no model yet. Run `rcnn detect --out {path}`.")
     raise RcnnError(
         f"There is no {DESCRIPTION} in {path}. Give a model/ folder from `rcnn detect`."
     )

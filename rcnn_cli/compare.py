@@ -7,7 +7,7 @@ import click
 
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
-from rcnn_cli.config import Config
+from rcnn_cli.config import FILE, Config
 from rcnn_cli.options import run_of
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal
@@ -24,8 +24,11 @@ def compare(terminal: Terminal, folders: tuple[str, ...], as_json: bool) -> None
 
     standings, described = [], []
     for folder in map(absolute, folders):
-        if not (config := Config.of(folder)).voc:
-            raise RcnnError(f"There is no run in {folder}. Give folders that were an --out.")
+        if not (folder / FILE).is_file() or not (config := Config.of(folder)).voc:
+            raise RcnnError(
+                f"There is no run in {folder}. Give folders that were an --out. "
+                "To compare values of a setting within one run, use `rcnn sweep`."
+            )
         run = run_of(config, folder, terminal)
         standing, settings = finished(run)
         standings.append(standing)

@@ -63,6 +63,8 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
         coverage = recall[run.selection.train_split]
         for warning in recall_warnings(coverage, run.settings, run.detail):
             terminal.say(warning)
+    if target == "train":
+        terminal.say("\n`rcnn detect` writes the model, and `rcnn all` scores it too.")
     if target in ("detect", "evaluate", "report"):
         terminal.say(f"\nThe model and the results are in {shown(run.out)}.")
     if target == "report":

@@ -63,7 +63,7 @@ def bbox_table(report: dict[str, Any]) -> str:
 
 def loss_table(last: dict[str, float]) -> str:
     losses = {name: value for name, value in last.items() if name not in ("step", "rate")}
-    return table(["loss", f"at step {last['step']:,}"], list(losses.items()))
+    return table(["loss", "at the end"], list(losses.items()))
 
 
 def ap_table(metrics: dict[str, Any]) -> str:

@@ -117,8 +117,13 @@ class CheckedData:
 
     @cached_property
     def truth(self) -> dict[str, Labels]:
-        """The test images' labels, by id."""
-        return {sample.id: self.labels(sample) for sample in self.test}
+        """The test images' labels, in the order of `test_by_id`."""
+        return {sample.id: self.labels(sample) for sample in self.test_by_id}
+
+    @cached_property
+    def test_by_id(self) -> list[Sample]:
+        """So that two lists of the same images are resampled alike."""
+        return sorted(self.test, key=lambda sample: sample.id)
 
     @cached_property
     def image_digests(self) -> dict[Sample, str]:

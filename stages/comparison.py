@@ -40,11 +40,9 @@ def standing(run: Run, results: Mapping[str, ClassResults]) -> Standing:
         raise RcnnError(
             f"{run.selection.test_split!r} has no labelled objects, so there is no mAP to compare."
         )
-    # By content, so that two lists of the same images are resampled alike.
-    keyed = sorted((data.image_digests[s], data.label_digests[s], s.id) for s in data.test)
-    judged = judge({image_id: data.truth[image_id] for *_, image_id in keyed}, results)
-    test = fingerprint([key[:2] for key in keyed], rule.metric, rule.overlap)
-    return Standing(metrics, resampled_maps(judged.values(), len(keyed), rule), test)
+    contents = [(data.image_digests[s], data.label_digests[s]) for s in data.test_by_id]
+    resampled = resampled_maps(judge(data.truth, results).values(), len(contents), rule)
+    return Standing(metrics, resampled, fingerprint(contents, rule.metric, rule.overlap))
 
 
 def finished(run: Run) -> tuple[Standing, dict[str, Any]]:

@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
+from rcnn.settings import Settings
 from stages.backbone import Weights
-from stages.cache import Shelf, Slot
+from stages.cache import Cache, Shelf, Slot
 from stages.extract import Extract
 from stages.files import fingerprint
 from stages.stage import Cost, timed
@@ -23,12 +24,7 @@ if TYPE_CHECKING:
 
 class ExtractMaps(Extract):
     def shape(self) -> dict[str, Any]:
-        features = self.run.settings.features
-        return self.section("maps") | {
-            "features.method": features.method,
-            "features.architecture": features.architecture,
-            "features.layer and box_layer": "+".join(features.stored_maps),
-        }
+        return _shape(self.run.settings)
 
     def files(self) -> dict[str, str]:
         return self.given_files() | self.run.data.image_files(self.run.data.samples)
@@ -73,8 +69,22 @@ class ExtractMaps(Extract):
 
     @cached_property
     def _shelf(self) -> Shelf:
-        in_force = {key: value for key, value in self.shape().items() if value != 0}
-        return self.shelf("maps", ".h5", in_force)
+        self.shelves.add(shelf := maps_shelf(self.run.cache, self.run.settings))
+        return shelf
+
+
+def _shape(settings: Settings) -> dict[str, Any]:
+    return {f"maps.{key}": value for key, value in settings.maps} | {
+        "features.method": settings.features.method,
+        "features.architecture": settings.features.architecture,
+        "features.layer and box_layer": "+".join(settings.features.stored_maps),
+    }
+
+
+def maps_shelf(cache: Cache, settings: Settings) -> Shelf:
+    """Its slots go by the digests of the backbone and of the image."""
+    in_force = {key: value for key, value in _shape(settings).items() if value != 0}
+    return cache.shelf("maps", ".h5", Extract.version, in_force)
 
 
 class UncachedMaps:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
-from rcnn.model_folder import FILES, TRAINED_ON, find_model
+from rcnn.model_folder import BACKBONE, FILES, TRAINED_ON, find_model
+from stages.extract_maps import maps_shelf
 from stages.propose import Propose
 from stages.run import Run
 from stages.stage import Cost
@@ -96,9 +97,19 @@ class ProposeByModel(ProposeByNetwork):
     def finder(self) -> Callable[[Sample], Boxes]:
         from rcnn.detector import Detector
         from rcnn.model import load_model
+        from stages.feature_files import read_maps
 
-        detector = Detector(load_model(self.folder), self.run.hardware)
-        return lambda sample: detector.propose(self.run.data.read(sample))
+        run, detector = self.run, Detector(load_model(self.folder), self.run.hardware)
+        shelf = maps_shelf(run.cache, detector.settings)
+        weights = run.cache.digests.of(self.folder / BACKBONE)
+
+        def find(sample: Sample) -> Boxes:
+            maps = shelf.slot(weights, run.data.image_digests[sample])
+            if maps.digest:  # from the run that trained it, which spares the backbone
+                return detector.propose_from_maps(read_maps(maps.path))
+            return detector.propose(run.data.read(sample))
+
+        return find
 
     @cached_property
     def folder(self) -> Path:

@@ -44,7 +44,7 @@ class Report(Stage):
         names = [dataset.root.name for dataset in run.datasets], run.selection.train_split
         return {
             "a test annotation": fingerprint(flags),
-            "a name in the heading": fingerprint(names, run.recipe),
+            "its heading": fingerprint(names, run.recipe, self._shown_settings),
         }
 
     def tally(self) -> tuple[int, int]:
@@ -75,8 +75,8 @@ class Report(Stage):
         from rcnn.analysis.diagnosis import Diagnosis
 
         data = self.run.data
-        truncated = ([each.truncated for each in s.annotation().objects] for s in data.test)
-        proposals = map(self.detect.propose.read, data.test)
+        truncated = ([each.truncated for each in s.annotation().objects] for s in data.test_by_id)
+        proposals = map(self.detect.propose.read, data.test_by_id)
         return Diagnosis(data.truth, results, truncated, proposals, self.run.settings)
 
     def _heading(self) -> About:
@@ -98,7 +98,7 @@ class Report(Stage):
             run.selection.train_split,
             len(run.data.train),
             run.selection.test_split,
-            run.data.test,
+            run.data.test_by_id,
             Counter(name for sample in run.data.train for name in run.data.facts(sample).names),
             run.detail,
             self._shown_settings,
@@ -114,7 +114,7 @@ class Report(Stage):
 
     @cached_property
     def _about(self) -> str:
-        return fingerprint(self.evaluate.about, self.sources, self._shown_settings)
+        return fingerprint(self.evaluate.about, self.sources)
 
     def _slot(self) -> Slot:
         return self.shelf("reports", ".html", self.settings()).slot(

@@ -35,6 +35,8 @@ class Run:
         other = replace(self, chosen_settings=settings)
         if settings.data == self.chosen_settings.data:  # so the dataset need not be read again
             other.datasets, other.selection, other.data = self.datasets, self.selection, self.data
+            if settings.images == self.chosen_settings.images:
+                other.detail = self.detail
         return other
 
     @cached_property

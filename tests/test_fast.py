@@ -32,8 +32,10 @@ def test_fast_learns_and_its_model_repeats_the_run(project):
     project.assert_the_model_repeats_the_run()
 
 
-def test_fasters_rpn_learns_and_serves_another_recipe(project, tmp_path):
-    summary = project.run("evaluate", *FASTER, *LONGER)
+def test_fasters_rpn_learns_and_serves_another_recipe(project, tmp_path, monkeypatch):
+    weights = shutil.copy(project.out / "model" / "backbone.safetensors", tmp_path)
+    named_within = sets(f"features.backbone={weights}", "features.architecture=")
+    summary = project.run("evaluate", *FASTER, *LONGER, *named_within)
     assert list(summary["stages"])[:4] == ["extract", "train", "propose", "detect"]
     assert summary["reports"]["propose"]["val"]["top"]["recall"] > 0.8 and summary["map"] > 0.15
     project.assert_the_model_repeats_the_run()
@@ -47,7 +49,10 @@ def test_fasters_rpn_learns_and_serves_another_recipe(project, tmp_path):
     assert "by the model in propose.file" in project.refusal(
         "all", "--reset", *borrowing(lender), *swapped
     )
-    borrowed = project.run("evaluate", "--reset", *borrowing(lender))
+    with monkeypatch.context() as patch:
+        patch.delattr("rcnn.features.maps.MappedImages.__call__")  # its maps are in the cache
+        borrowed = project.run("evaluate", "--reset", *borrowing(lender))
+    assert project.clean_outputs(*borrowing(lender)) == outputs(project.out)
     assert borrowed["reports"]["propose"] == summary["reports"]["propose"]
     assert "train-svm" in borrowed["stages"]
     shutil.rmtree(lender)
@@ -173,6 +178,7 @@ def test_empty_images_slivers_and_specks_train(project, schedule):
     [
         ("train-svm", FAST, "no train-svm stage"),
         ("extract", [*FAST, *sets("train.unfreeze=1")], "no feature cache"),
+        ("all", [*FAST, *sets("detect.svd=1024,256")], "below head.width"),
         ("all", sets("propose.method=rpn"), "needs propose.file=MODEL"),
         ("all", [*FAST, *sets("pooling.grids=2,1")], "one of pooling.grids"),
         ("all", [*FAST, *sets("features.layer=fc7")], "Only AlexNet and VGG"),

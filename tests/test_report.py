@@ -38,6 +38,9 @@ def test_the_report_is_whole_cached_and_keeps_names_as_text(project):
     assert set(galleries.GALLERIES) <= set(tree.xpath("//h3/text()"))
     assert "Each SVM's objective" in tree.xpath("//figcaption/text()")
 
+    low, high = rcnn_json("compare", project.out)[0]["interval"]
+    assert f"interval {100 * low:.1f} to {100 * high:.1f}" in tree.text_content()
+
     before = path.read_bytes()
     assert computed(project.run("all")) == {} and path.read_bytes() == before
     assert computed(project.run("all", *sets("report.similar=disc+triangle"))) == {"report": 1}
@@ -170,7 +173,7 @@ def test_compare_names_the_settings_and_judges_the_noise(project):
     assert (third["difference"], third["beyond_noise"]) == (-first["map"], True)
     assert "beyond noise" in rcnn("compare", project.out, worse).stdout
 
-    assert "no run in" in refusal("compare", project.out, project.voc)
+    assert "no run in" in refusal("compare", project.out, worse / "previous")
     project.annotation(15).write_text(annotation(("disc", 1, 1, 5, 5)))
     assert "have changed" in refusal("compare", project.out, same)
 

@@ -16,7 +16,7 @@ from rcnn.boxes import iou, sides
 from rcnn.dataset.labels import Labels
 from rcnn.results import ClassResults
 from rcnn.scoring import HIT, IGNORED, MISS, Judged, average_precision, judge
-from rcnn.settings import Settings
+from rcnn.settings import THRESHOLD, Settings
 
 OVERLAPS = [percent / 100 for percent in range(50, 100, 5)]
 SMALL = 30  # percent of each class's objects
@@ -90,9 +90,18 @@ class Diagnosis:
         counts = np.unique(np.geomspace(1, most, 60).round())
         return counts, np.searchsorted(firsts, counts, "right") / len(firsts)
 
-    def recall_at(self, overlap: float) -> float:
-        """Of the proposals that the detector was given."""
-        return float((self._counted.best_proposal >= overlap).mean())
+    def recall_at(self, overlap: float, name: str = "") -> float:
+        """Of the proposals that the detector was given, for one class or for all."""
+        best = self._counted.best_proposal
+        if name:
+            best = self.traits[name].best_proposal[~self.scored[name].objects.difficult]
+        return float((best >= overlap).mean())
+
+    def timid_classes(self) -> list[str]:
+        """Those that have hits, but none that `predict` would show."""
+        return [
+            n for n in self.scored if self.found(n).any() and not self.found(n, THRESHOLD).any()
+        ]
 
     def errors_by_rank(self) -> tuple[list[int], Array]:
         most = max((each.types != NO_ERROR).sum() for each in self.errors.values())

@@ -23,7 +23,8 @@ class Finding(NamedTuple):
 def findings(diagnosis: Diagnosis, examples: Mapping[str, int], detail: int) -> list[Finding]:
     """`examples` counts each class's training objects. The costs overlap, so they do not add up."""
     settings = diagnosis.settings
-    recall = diagnosis.recall_at(diagnosis.overlap)
+    recalls = {name: diagnosis.recall_at(diagnosis.overlap, name) for name in diagnosis.scored}
+    worst = min(recalls, key=recalls.__getitem__)
     found = [
         Finding(
             diagnosis.gain_without_errors(LOC),
@@ -50,7 +51,7 @@ def findings(diagnosis: Diagnosis, examples: Mapping[str, int], detail: int) -> 
         Finding(
             diagnosis.gain_without_uncovered(),
             "Proposals miss objects",
-            f"No proposal covers {1 - recall:.0%} of the objects, so few of those can be found.",
+            f"None covers {1 - recalls[worst]:.0%} of “{worst}”, the class that they serve worst.",
             *_for_recall(diagnosis),
         ),
         Finding(

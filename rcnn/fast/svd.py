@@ -9,11 +9,11 @@ from rcnn.arrays import Array
 
 
 def truncated(tensors: dict[str, Array], ranks: Sequence[int]) -> dict[str, Array]:
-    """Each layer W becomes ΣVᵀ without a bias, then U with it. A full rank leaves it whole."""
+    """Each layer W becomes ΣVᵀ without a bias, then U with it. Rank 0, or a full one, keeps W."""
     tensors = dict(tensors)
     for number, rank in enumerate(ranks):
         layer = f"head.hidden.{number}"
-        if rank < min(tensors[f"{layer}.weight"].shape):
+        if 0 < rank < min(tensors[f"{layer}.weight"].shape):
             weight = tensors.pop(f"{layer}.weight")
             # U is the eigenvectors of WWᵀ, which is far smaller than W, and ΣVᵀ is then UᵀW.
             gram = (weight @ weight.T).astype(np.float64)

@@ -107,7 +107,11 @@ class Settings(Section):
             "With an RPN, head.targets=measured needs rpn.schedule=alternating": (
                 self.trains_rpn and self.rpn.schedule == "joint" and self.head.targets == "measured"
             ),
-            "detect.svd takes a rank for each of two layers at most": len(self.detect.svd) > 2,
+            f"The ranks in detect.svd must be below head.width, {self.head.width}": (
+                fast
+                and features.layer != "fc7"
+                and max(self.detect.svd, default=0) >= self.head.width
+            ),
         }
         if found := [message for message, is_so in faults.items() if is_so]:
             raise ValueError(".\n".join(found))
@@ -149,6 +153,8 @@ class Settings(Section):
             )
         source = f"propose.method={self.propose.method}"
         idle[source] = SEARCH_ONLY if self.propose.method == "rpn" else ("rpn.",)
+        if self.propose.method not in ("rpn", "mat"):
+            idle[source] += ("propose.file",)
         if self.propose.method == "rpn" and self.propose.file:
             idle["the RPN of propose.file"] = ("rpn.",)
         return idle

@@ -13,6 +13,7 @@ from rcnn.settings.fields import (
     Numbers,
     Overlap,
     Positive,
+    Ranks,
     Renaming,
     Score,
     Section,
@@ -200,8 +201,8 @@ class Detect(Section):
     )
     caps_after_nms: bool = setting(False, "Apply those two limits to what NMS leaves instead.")
     per_image: Count = setting(0, "An image's best detections of all classes together; 0 for all.")
-    svd: Numbers = setting(
-        (), "Fast R-CNN's truncated SVD: the ranks of its first layer, or both: `1024,256`."
+    svd: Ranks = setting(
+        (), "Fast R-CNN's truncated SVD: a rank for one layer or both, `1024,256`; 0 for none."
     )
 
 
