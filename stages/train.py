@@ -36,13 +36,8 @@ class Train(Learner):
         after: Train | None = None,
     ) -> None:
         """The RPN learns unless there is a `propose`. `after` another step, the trunk is frozen."""
-        self.name, self.extract, self.propose, self.head, self.after = (
-            name,
-            extract,
-            propose,
-            head,
-            after,
-        )
+        self.name, self.head, self.after = name, head, after
+        self.extract, self.propose = extract, propose
         start = after.backbone if after else run.pretrained
         needs = [stage for stage in (propose, extract, after) if stage]
         super().__init__(run, start, not extract and not after, *needs)
@@ -55,28 +50,24 @@ class Train(Learner):
     def settings(self) -> dict[str, Any]:
         run = self.run
         every = run.settings.flat()
-        read = run.pretrained.settings() | {
-            key: every[key] for key in ("features.architecture", "features.layer")
-        }
+        read = {key: every[key] for key in ("features.architecture", "features.layer")}
+        read |= run.pretrained.settings()
         read |= self.section("maps") | self.section("pooling", "offset")
         read |= self.section("head") | self.section("train")
         if not run.settings.trains_rpn:
             return read | {"propose.top": every["propose.top"]}
         read |= self.section("rpn", "candidates")
-        return {
-            key: value for key, value in read.items() if self.head or not key.startswith(HEAD_ONLY)
-        }
+        unread = () if self.head else HEAD_ONLY
+        return {key: value for key, value in read.items() if not key.startswith(unread)}
 
     def inputs(self, sample: Sample) -> list[str | None]:
-        pixels = (
-            self.extract.digest(sample) if self.extract else self.run.data.image_digests[sample]
-        )
-        return [pixels, *([self.propose.slot(sample).digest] if self.propose else [])]
+        image = self.run.data.image_digests[sample]
+        digests = [self.extract.digest(sample) if self.extract else image]
+        return digests + ([self.propose.slot(sample).digest] if self.propose else [])
 
     def starting_digests(self) -> list[str | None]:
-        return super().starting_digests() + (
-            [self.after.slots().layers.digest] if self.after else []
-        )
+        layers = [self.after.slots().layers.digest] if self.after else []
+        return super().starting_digests() + layers
 
     def prepare(self) -> None:
         run = self.run
@@ -107,7 +98,6 @@ class Train(Learner):
             )
             for sample in data.train
         ]
-        phase = Phase(
-            rpn=not self.propose, head=self.head, start=self.after.load() if self.after else None
-        )
+        start = self.after.load() if self.after else None
+        phase = Phase(rpn=not self.propose, head=self.head, start=start)
         return DetectorTask(pretrained, examples, len(run.classes), run.settings, phase)

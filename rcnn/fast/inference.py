@@ -44,19 +44,17 @@ class FastLayers(OnDevice):
         assert self.network.rpn
         rpn, scales = self.settings.rpn, []
         for neck, input_hw in zip(necks, maps.input_hws, strict=True):
-            anchors = anchors_over(neck.shape[:2], input_hw, rpn) / box_scale(
-                maps.image_hw, input_hw
-            )
-            scales.append((anchors, *map(_as_array, self.network.rpn(neck))))
+            anchors = anchors_over(neck.shape[:2], input_hw, rpn)
+            in_photo = anchors / box_scale(maps.image_hw, input_hw)
+            scales.append((in_photo, *map(_as_array, self.network.rpn(neck))))
         anchors, logits, deltas = map(np.concatenate, zip(*scales, strict=True))
         return best_proposals(anchors, logits, deltas, maps.image_hw, rpn, candidates)
 
     def _score(self, maps: ImageMaps, proposals: Boxes | None) -> Scored:
         settings, necks = self.settings, self._necks(maps)
         if proposals is None:
-            proposals = self._propose(maps, necks, settings.rpn.candidates)[
-                : settings.propose.top or None
-            ]
+            proposals = self._propose(maps, necks, settings.rpn.candidates)
+            proposals = proposals[: settings.propose.top or None]
         rules = settings.detect
         scores, deltas = self._regions(maps, necks, proposals)
         starts, firsts = proposals, scores

@@ -145,14 +145,9 @@ class DetectorTask:
             losses |= self._rpn_losses(anchors, outputs, inputs)
             if self.phase.head:  # which takes the proposals as constants
                 logits, deltas = (values.detach().float().cpu().numpy() for values in outputs)
-                proposals = best_proposals(
-                    anchors / inputs.scale,
-                    logits,
-                    deltas,
-                    inputs.image_hw,
-                    rpn,
-                    rpn.train_candidates,
-                )[: rpn.train_top or None]
+                guesses = anchors / inputs.scale, logits, deltas
+                proposals = best_proposals(*guesses, inputs.image_hw, rpn, rpn.train_candidates)
+                proposals = proposals[: rpn.train_top or None]
         if proposals is not None:
             losses |= self._head_losses(feature_map, proposals, inputs)
         return losses
