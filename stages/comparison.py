@@ -23,12 +23,13 @@ class Standing(NamedTuple):
     def against(self, first: "Standing") -> dict[str, Any]:
         """Its figures, and its difference from `first` if both took the same test."""
         figures = {key: self.metrics[key] for key in ("map", "ap")}
-        figures["interval"] = interval(self.resampled)
+        figures["interval"] = interval(self.resampled, figures["map"])
         if self is first or self.test != first.test:
             return figures | {"difference": None, "difference_interval": None, "beyond_noise": None}
-        paired = interval(self.resampled - first.resampled)
+        difference = figures["map"] - first.metrics["map"]
+        paired = interval(self.resampled - first.resampled, difference, least=-1)
         return figures | {
-            "difference": self.metrics["map"] - first.metrics["map"],
+            "difference": difference,
             "difference_interval": paired,
             "beyond_noise": paired.excludes_zero,
         }

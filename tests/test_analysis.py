@@ -120,8 +120,20 @@ def test_a_resample_scores_as_if_its_images_were_really_copied(metric):
 def test_the_interval_is_the_binomials_when_half_the_objects_are_found():
     truth = {str(n): labels(("cat", square(0))) for n in range(400)}
     judged = judge(truth, {"cat": ranked(*((str(n), square(0)) for n in range(200)))})
-    ends = interval(resampled_maps(judged.values(), 400, Evaluate(metric="area")))
+    ends = interval(resampled_maps(judged.values(), 400, Evaluate(metric="area")), 0.5)
     assert ends == pytest.approx((0.5 - 1.96 * 0.025, 0.5 + 1.96 * 0.025), abs=0.006)
+
+
+def test_the_interval_holds_the_score_when_every_class_has_few_objects():
+    truth = {str(n): labels((f"class {n // 2}", square(0))) for n in range(200)}
+    # Each class's false positive is in an image of its own, which a third of the resamples lack.
+    found = {
+        f"class {k}": ranked((str((2 * k + 2) % 200), square(50)), (str(2 * k), square(0)))
+        for k in range(100)
+    }
+    resampled = resampled_maps(judge(truth, found).values(), 200, Evaluate(metric="area"))
+    low, high = interval(resampled, 0.25)
+    assert np.percentile(resampled, 2.5) > 0.25 and low < 0.25 < high
 
 
 def test_normalised_ap_by_hand():

@@ -38,9 +38,13 @@ def resampled_maps(classes: Iterable[Judged], images: int, settings: Evaluate) -
     return np.concatenate(maps)
 
 
-def interval(resampled: Array) -> Interval:
-    """The central 95%."""
-    return Interval(*np.nanpercentile(resampled, TAILS).tolist())
+def interval(resampled: Array, observed: float, least: float = 0) -> Interval:
+    """The central 95%, shifted so that the resamples' mean is the `observed` value.
+
+    Interpolated AP runs high on resamples, by enough to matter where classes have few objects.
+    """
+    ends = np.nanpercentile(resampled, TAILS) - np.nanmean(resampled) + observed
+    return Interval(*ends.clip(least, 1).tolist())
 
 
 class _Tally:

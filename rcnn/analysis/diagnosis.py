@@ -73,9 +73,8 @@ class Diagnosis:
 
     @cached_property
     def interval(self) -> Interval:
-        return interval(
-            resampled_maps(self.scored.values(), len(self.truth), self.settings.evaluate)
-        )
+        resampled = resampled_maps(self.scored.values(), len(self.truth), self.settings.evaluate)
+        return interval(resampled, self.map)
 
     def curve(self, name: str, points: int = 40) -> list[tuple[float, float]]:
         """Some (recall, precision) pairs along the class's curve."""
