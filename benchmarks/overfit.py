@@ -14,7 +14,11 @@ SETTINGS = {
     "images.detail": 1,
     "train.unfreeze": 2,
     "train.epochs": 0,
-    "train.min_steps": 500,
+    "train.min_steps": 700,
+    "train.flip": "false",
+    "train.dropout": 0,
+    "train.rate": 0.002,
+    "rpn.sizes": "16,32,64,128",
     "train.pretrained_factor": 0.2,
     "evaluate.allow_trained": "true",
 }
@@ -23,7 +27,7 @@ SETTINGS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--voc", required=True)
-    parser.add_argument("--recipe", default="fast")
+    parser.add_argument("--recipe", default="faster")
     given = parser.parse_args()
     samples = spread(open_dataset(given.voc).split("train"), 20)
     with tempfile.TemporaryDirectory() as folder:

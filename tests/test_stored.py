@@ -20,6 +20,8 @@ def old(project):
     shutil.rmtree(project.out)
     shutil.copytree(STORED, project.out)
     (project.out / "model" / "backbone.safetensors").write_bytes(backbone)
+    config = project.out / "config.toml"
+    config.write_text(config.read_text().replace('"/project/', f'"{project.root}/'))
     return project
 
 

@@ -157,7 +157,7 @@ def test_status_names_the_cause_and_changes_nothing(project):
         "train-svm": ["svm.c: 0.001 → 0.01"],
         "detect": ["after train-svm"],
         "evaluate": ["after detect"],
-        "report": ["after evaluate"],
+        "report": ["its heading changed", "after evaluate"],
     }
     project.annotation(3).write_text("<annotation/>")
     extract = project.run("status")["stages"]["extract"]
