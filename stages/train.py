@@ -52,7 +52,7 @@ class Train(Learner):
         every = run.settings.flat()
         read = {key: every[key] for key in ("features.architecture", "features.layer")}
         read |= run.pretrained.settings()
-        read |= self.section("maps") | self.section("pooling", "offset")
+        read |= self.section("maps", "int8") | self.section("pooling", "offset")
         read |= self.section("head") | self.section("train")
         if not run.settings.trains_rpn:
             return read | {"propose.top": every["propose.top"]}

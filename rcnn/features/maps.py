@@ -23,6 +23,8 @@ class MappedImages:
         if settings.features.reads_fc:
             with_fully_connected(network.backbone)
         self._stride = network.backbone.stride()
+        if settings.maps.int8:
+            network.quantise()
 
     def __call__(self, image: Pixels) -> ImageMaps:
         input_hws = input_sizes(image.shape, self.settings.maps, self._stride)

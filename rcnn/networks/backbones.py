@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -55,6 +56,10 @@ class Backbone(nn.Module):
         probes = (next(self.parameters()).new_zeros(1, 3, 64, width) for width in (224, 448))
         narrow, wide = (self.maps(probe, [name])[0].shape[3] for probe in probes)
         return round(224 / (wide - narrow))
+
+    def quantisable(self) -> list[nn.Module]:
+        """The parts whose linear layers bear 8 bits."""
+        return []
 
     def to_channels_last(self) -> None:
         self.to(memory_format=torch.channels_last)
@@ -128,6 +133,10 @@ class FromTimm(Backbone):
         return self.model.forward_intermediates(
             images, taps, norm=True, stop_early=True, intermediates_only=True
         )
+
+    def quantisable(self) -> list[nn.Module]:
+        # Rounding in DINOv2's first block costs as much accuracy as in all the others together.
+        return list(self.model.blocks)[1:] if type(self.model) is VisionTransformer else []
 
     def stages(self) -> list[list[nn.Parameter]]:
         ends = [stage["module"] + "." for stage in self.model.feature_info]

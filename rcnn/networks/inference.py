@@ -67,6 +67,14 @@ class Network(OnDevice):
         self.backbone = backbone.to(self.device, self.dtype)
         self.backbone.to_channels_last()
 
+    def quantise(self) -> None:
+        """Where torch has the integer kernels; elsewhere the network stays as it is."""
+        if self.on_cpu and torch.backends.mkldnn.is_available():
+            from rcnn.networks.int8 import quantise
+
+            for part in self.backbone.quantisable():
+                quantise(part)
+
     def __call__(self, images: Tensor) -> Layers:
         with torch.inference_mode():
             return self.backbone(self.upload(images))

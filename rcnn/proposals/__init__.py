@@ -1,14 +1,17 @@
 """Region proposals. To add a method, write its module and give it a row in `METHODS`."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import ValidationError
 
-from rcnn.arrays import Boxes, Pixels
+from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.boxes import as_boxes, clip
 from rcnn.errors import RcnnError
 from rcnn.images import checked_pixels, fit
 from rcnn.nms import nms
 from rcnn.proposals import opencv, search
+from rcnn.proposals.masks import Masks, search_masks
 from rcnn.settings import Propose
 
 METHODS = {
@@ -22,9 +25,20 @@ def propose(image: Pixels, settings: Propose) -> Boxes:
     """All of an image's proposals, best first, in its own coordinates."""
     small, scale = fit(image, settings.max_pixels, settings.min_pixels)
     boxes = METHODS[settings.method](small, settings.mode, settings.seed)
-    # Near copies crowd the head of the list, where they cost a network pass and find nothing new.
-    boxes = boxes[np.argsort(~nms(boxes, settings.overlap), kind="stable")]
-    return as_boxes(clip(boxes / scale, image.shape))
+    return as_boxes(clip(boxes[_copies_last(boxes, settings)] / scale, image.shape))
+
+
+def propose_masks(image: Pixels, settings: Propose) -> Masks:
+    """Those of our selective search, with the regions that they are the boxes of."""
+    small, scale = fit(image, settings.max_pixels, settings.min_pixels)
+    masks = search_masks(small, settings.mode, settings.seed)
+    masks = masks.some(_copies_last(masks.boxes, settings))
+    return replace(masks, boxes=as_boxes(clip(masks.boxes / scale, image.shape)))
+
+
+def _copies_last(boxes: Boxes, settings: Propose) -> Array:
+    """Near copies crowd the head of the list, where they cost a network pass and find nothing."""
+    return np.argsort(~nms(boxes, settings.overlap), kind="stable")
 
 
 def selective_search(

@@ -1,6 +1,7 @@
 """Hierarchical grouping: merge the most similar neighbours until one region is left."""
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,15 @@ from rcnn.jit import compiled
 from rcnn.proposals.regions import Regions
 
 
-def group(regions: Regions, similarity: str) -> Boxes:
-    """The boxes of the R - 1 merges, in the order made.
+class Merges(NamedTuple):
+    """The R - 1 merges of R regions, in the order made. Merge m makes region R + m."""
+
+    boxes: Boxes
+    parts: Array  # (R - 1, 2)
+
+
+def group(regions: Regions, similarity: str) -> Merges:
+    """Merge them all.
 
     `similarity` names the terms to add: Colour, Texture, Size and Fill, as in "CTSF".
     """
@@ -20,7 +28,8 @@ def group(regions: Regions, similarity: str) -> Boxes:
     ]
     histograms = np.hstack([regions.colour[:, :0], *chosen])
     by_size, by_fill = "S" in similarity, "F" in similarity
-    return _group(regions.sizes, regions.boxes, histograms, regions.pairs, by_size, by_fill)
+    sizes, boxes, pairs = regions.sizes, regions.boxes, regions.pairs
+    return Merges(*_group(sizes, boxes, histograms, pairs, by_size, by_fill))
 
 
 @compiled
@@ -44,7 +53,7 @@ def _joint_box(boxes: Array, a: int, b: int) -> tuple[float, float, float, float
 @compiled
 def _group(
     sizes: Array, boxes: Array, histograms: Array, pairs: Array, by_size: bool, by_fill: bool
-) -> Array:
+) -> tuple[Array, Array]:
     count, area = len(sizes), sizes.sum()
     sizes, boxes, histograms = _with_room(sizes), _with_room(boxes), _with_room(histograms)
     successor = np.arange(len(sizes))  # the region that holds this one; itself while it is alive
@@ -87,7 +96,7 @@ def _group(
     for region in range(count):
         introduce(region)
 
-    found = np.empty(count, np.int64)
+    found, parts = np.empty(count, np.int64), np.empty((count - 1, 2), np.int64)
     while heap:
         _, a, b = heapq.heappop(heap)
         if successor[a] != a:
@@ -98,6 +107,7 @@ def _group(
 
         new = len(neighbours)
         successor[a] = successor[b] = last_seen_by[new] = new
+        parts[new - count, 0], parts[new - count, 1] = a, b
         sizes[new] = sizes[a] + sizes[b]
         boxes[new] = _joint_box(boxes, a, b)
         share_a, share_b = sizes[a] / sizes[new], sizes[b] / sizes[new]
@@ -117,4 +127,4 @@ def _group(
             neighbours[part], similarities[part] = found[:0], similarities[part][:0].copy()
         neighbours.append(found[:total].copy())
         introduce(new)
-    return boxes[count:]
+    return boxes[count:], parts

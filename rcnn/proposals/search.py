@@ -1,6 +1,6 @@
 """Selective search (Uijlings et al., 2013): its modes, colour spaces and ranking."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import cv2
@@ -8,7 +8,7 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.boxes import sides
-from rcnn.proposals.grouping import group
+from rcnn.proposals.grouping import Merges, group
 from rcnn.proposals.regions import describe, pixel_bins
 from rcnn.proposals.segmentation import pixel_graph, segment
 
@@ -59,29 +59,45 @@ MODES = {
 }
 
 
-def search(image: Pixels, mode: str, seed: int) -> Boxes:
-    """Every hierarchy's boxes at the image's own resolution, best first."""
+class Grouped(NamedTuple):
+    """One segmentation, and a hierarchy over it for each similarity."""
+
+    labels: Array  # (H, W)
+    boxes: Boxes
+    hierarchies: list[Merges]
+
+
+def grouped(image: Pixels, mode: str) -> Iterator[Grouped]:
     colour_spaces, ks, similarities = MODES[mode]
-    boxes, positions = [], []
     for name in colour_spaces:
         channels = np.ascontiguousarray(COLOUR_SPACES[name](image).transpose(2, 0, 1))
         graph, bins = pixel_graph(channels), pixel_bins(channels)
         for k in ks:
-            regions = describe(segment(graph, k), bins)
-            count = len(regions.boxes)
-            # The last merge has position 1, and the starting regions share the one after the first.
-            boxes.append(regions.boxes)
-            positions.append(np.full(count, count))
-            for similarity in similarities:
-                boxes.append(group(regions, similarity))
-                positions.append(np.arange(count - 1, 0, -1))
-    return rank(np.concatenate(boxes), np.concatenate(positions), seed)
+            regions = describe(labels := segment(graph, k), bins)
+            yield Grouped(labels, regions.boxes, [group(regions, each) for each in similarities])
 
 
-def rank(boxes: Boxes, positions: Array, seed: int) -> Boxes:
-    """Order by position times a random number, then drop the thin boxes and later duplicates."""
+def listed(segmentations: Iterable[Grouped]) -> tuple[Boxes, Array]:
+    """Each one's starting regions and then its merges, with their positions in a hierarchy."""
+    boxes, positions = [], []
+    for _, starts, hierarchies in segmentations:
+        # The last merge has position 1, and the starting regions share the one after the first.
+        boxes += [starts, *(merges.boxes for merges in hierarchies)]
+        positions += [np.full(len(starts), len(starts))]
+        positions += [np.arange(len(starts) - 1, 0, -1)] * len(hierarchies)
+    return np.concatenate(boxes), np.concatenate(positions)
+
+
+def search(image: Pixels, mode: str, seed: int) -> Boxes:
+    """Every hierarchy's boxes at the image's own resolution, best first."""
+    boxes, positions = listed(grouped(image, mode))
+    return boxes[rank(boxes, positions, seed)]
+
+
+def rank(boxes: Boxes, positions: Array, seed: int) -> Array:
+    """Indices by position times a random number, without the thin boxes and later duplicates."""
     luck = np.random.default_rng(seed).random(len(boxes))
-    boxes = boxes[np.argsort(positions * luck, kind="stable")]
-    boxes = boxes[sides(boxes).min(1) >= MIN_SIDE]
-    _, first = np.unique(boxes.view("V16").ravel(), return_index=True)
-    return boxes[np.sort(first)]
+    order = np.argsort(positions * luck, kind="stable")
+    order = order[sides(boxes[order]).min(1) >= MIN_SIDE]
+    _, first = np.unique(boxes[order].view("V16").ravel(), return_index=True)
+    return order[np.sort(first)]

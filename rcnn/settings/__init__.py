@@ -93,7 +93,8 @@ class Settings(Section):
     def for_stages(self, detail: int) -> Self:
         """These settings with nothing left to work out.
 
-        `detail` is multiplied in, and Fast R-CNN's one head reads one layer.
+        `detail` is multiplied in, Fast R-CNN's one head reads one layer, and a backbone that
+        trains is never quantised.
         """
         sections = {
             name: section.model_copy(
@@ -104,6 +105,8 @@ class Settings(Section):
         if self.is_fast:
             one_layer = {"box_layer": self.features.layer}
             sections["features"] = sections["features"].model_copy(update=one_layer)
+            if self.train.unfreeze:
+                sections["maps"] = sections["maps"].model_copy(update={"int8": False})
         return self.model_copy(update=sections | {"images": Images()})
 
     def flat(self) -> dict[str, Any]:

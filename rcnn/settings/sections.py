@@ -116,6 +116,7 @@ class Maps(Section):
     )
     short_sides: Numbers = setting((), "Scales, as lengths of the shorter side: `480,576,688`.")
     long_side: Count = setting(0, "A limit on the longer side at any scale; 0 for none.")
+    int8: bool = setting(False, "On a CPU, run a frozen ViT's linear layers in 8-bit integers.")
 
 
 class Pooling(Section):
