@@ -1,19 +1,20 @@
 # make all [VOC=dir] [RECIPE=name] [OUT=dir] [SET="svm.c=0.01 detect.nms=0.4"]
-#          [VOC2=dir] [CACHE=dir] [DEVICE=cpu] [WORKERS=n]
+#          [VOC2=dir] [CACHE=dir] [DEVICE=cpu] [WORKERS=n] [SCHEDULER=address] [SHARD=i/n]
 #
 # Every target is phony: the rcnn command alone decides what is fresh.
 
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-STAGES := propose finetune extract train-svm train-bbox train detect evaluate report status check
+STAGES := propose finetune extract train-svm train-bbox train detect evaluate report segment status check
 
 # The values reach the shell through the environment, so no character in them is ever syntax.
-VARIABLES := VOC VOC2 RECIPE OUT SET CACHE DEVICE WORKERS
+VARIABLES := VOC VOC2 RECIPE OUT SET CACHE DEVICE WORKERS SCHEDULER SHARD
 $(foreach name,$(VARIABLES),$(eval override export $(name) := $$(value $(name))))
 OPTIONS = $${VOC:+--voc "$$VOC"} $${VOC2:+--voc "$$VOC2"} \
 	$${RECIPE:+--recipe "$$RECIPE"} $${OUT:+--out "$$OUT"} \
 	$${CACHE:+--cache "$$CACHE"} $${DEVICE:+--device "$$DEVICE"} $${WORKERS:+--workers "$$WORKERS"} \
+	$${SCHEDULER:+--scheduler "$$SCHEDULER"} $${SHARD:+--shard "$$SHARD"} \
 	$${SET:+$$(printf -- '--set=%s ' $$SET)}
 HAS_RUN = [ -n "$$VOC" ] || [ -f "$${OUT:-data/run}/config.toml" ]
 

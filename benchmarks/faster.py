@@ -9,14 +9,15 @@ from pathlib import Path
 import torch
 
 from benchmarks import torchvision_peers
-from benchmarks.measure import rcnn, seconds_each, spread
+from benchmarks.measure import rcnn, seconds_each
 from rcnn import Detector
 from rcnn.detection import suppress
 from rcnn.fast.inference import FastLayers
-from rcnn.fast.task import DetectorTask, Example, Phase
+from rcnn.fast.task import DetectorTask, Phase
 from rcnn.features.maps import MappedImages
 from rcnn.hardware import Hardware
 from rcnn.learning.loop import fit
+from rcnn.learning.sampling import Example
 from rcnn.networks import weights
 from rcnn.networks.inference import Network
 from rcnn.parallel import usable_cores
@@ -26,6 +27,7 @@ from rcnn_cli.options import run_of
 from rcnn_cli.recipe import read_recipe, resolve
 from rcnn_cli.terminal import Terminal
 from stages.pipeline import Pipeline
+from stages.stage import spread
 
 RESNET = read_recipe("paper-faster") | {
     "features.backbone": "resnet18",

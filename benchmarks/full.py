@@ -9,6 +9,14 @@ from pathlib import Path
 
 from benchmarks.measure import rcnn, yardstick
 from rcnn import open_dataset
+from rcnn_cli.recipe import find_recipe, read_recipe, resolve
+from stages.selection import SEGMENTATION_SPLITS
+
+TWEAKS = {
+    "train-svm": ("svm.c", 0.005),
+    "train": ("detect.nms", 0.45),
+    "train-overlap": ("segment.ridge", 0.01),
+}
 
 
 def main():
@@ -22,23 +30,25 @@ def main():
     out, cache = work / "run", work / "cache"
 
     dataset = open_dataset(given.voc)
-    samples = dataset.split("+".join(dataset.splits.defaults()))
+    segments = resolve(read_recipe(find_recipe(given.recipe))).segment.enabled
+    samples = dataset.split(
+        "+".join(SEGMENTATION_SPLITS if segments else dataset.splits.defaults())
+    )
     unit = yardstick(samples)
     cold = rcnn("all", "--voc", given.voc, "--recipe", given.recipe, "--out", out, "--cache", cache)
     stored = sum(path.stat().st_size for path in cache.rglob("*") if path.is_file())
     print(f"yardstick: {unit:.0f} s")
     print(f"cold run: {cold['seconds']:.0f} s, {cold['seconds'] / unit:.2f} yardsticks")
     print({name: round(stage["seconds"], 1) for name, stage in cold["printed"]["stages"].items()})
-    print(f"mAP: {100 * cold['printed']['map']:.1f}")
+    score = "miou" if segments else "map"
+    print(f"{score}: {100 * cold['printed'][score]:.1f}")
     print(
         f"peak memory: {cold['peak_gb']:.2f} GB; cache: {stored / len(samples) / 1e6:.2f} MB/image"
     )
 
     print(f"`make all` with nothing to do: {min(idle_seconds(out) for _ in range(5)):.2f} s")
     shutil.copytree(out, work / "tweaked")
-    key, value = (
-        ("svm.c", 0.005) if "train-svm" in cold["printed"]["stages"] else ("detect.nms", 0.45)
-    )
+    key, value = next(TWEAKS[stage] for stage in cold["printed"]["stages"] if stage in TWEAKS)
     tweak = rcnn("evaluate", "--out", work / "tweaked", "--set", f"{key}={value}")
     print(
         f"after {key}: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"

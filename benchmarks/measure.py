@@ -11,12 +11,9 @@ import cv2
 
 from rcnn.parallel import usable_cores
 from rcnn.proposals.opencv import unordered_search
+from stages.stage import spread
 
 SAMPLE = 25
-
-
-def spread(samples, count):
-    return samples[:: max(1, len(samples) // count)][:count]
 
 
 def seconds_each(function, items, clock=time.perf_counter):

@@ -4,8 +4,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import rcnn, spread
+from benchmarks.measure import rcnn
 from rcnn import open_dataset
+from stages.stage import spread
 
 SETTINGS = {
     "features.backbone": "resnet18.tv_in1k",

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.measure import rcnn, spread
+from benchmarks.measure import rcnn
 from rcnn import open_dataset
 from stages.cache import Cache
+from stages.stage import spread
 
 XML = (
     "<annotation><object><name>class{}</name><bndbox><xmin>{}</xmin><ymin>2</ymin>"

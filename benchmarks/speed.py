@@ -16,6 +16,7 @@ from rcnn.features.warp import plan
 from rcnn.parallel import thread_map, usable_cores
 from rcnn.proposals.recall import coverage
 from rcnn.settings import Settings
+from stages.stage import spread
 
 SETTINGS = Settings()
 
@@ -48,7 +49,7 @@ def plain_loop(model, batch, job):
 
 
 def extraction(dataset):
-    samples = measure.spread(dataset.images, 24)
+    samples = spread(dataset.images, 24)
     with tempfile.TemporaryDirectory() as folder:
         lists = Path(folder, "voc", "ImageSets", "Main")
         lists.mkdir(parents=True)

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import rcnn, seconds_each, spread
+from benchmarks.measure import rcnn, seconds_each
 from rcnn.fast.building import from_tensors
 from rcnn.fast.inference import FastLayers
 from rcnn.fast.svd import truncated
@@ -13,6 +13,7 @@ from rcnn_cli.config import Config
 from rcnn_cli.options import run_of
 from rcnn_cli.terminal import Terminal
 from stages.pipeline import Pipeline
+from stages.stage import spread
 
 
 def main():

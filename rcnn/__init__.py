@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from rcnn.detector import Detector
     from rcnn.images import read_image
     from rcnn.proposals import selective_search
+    from rcnn.segmenter import Segmenter
 
-__all__ = ["Detector", "RcnnError", "open_dataset", "read_image", "selective_search"]
+__all__ = ["Detector", "RcnnError", "Segmenter", "open_dataset", "read_image", "selective_search"]
 
 _HOMES = {
     "Detector": "detector",
+    "Segmenter": "segmenter",
     "open_dataset": "dataset",
     "read_image": "images",
     "selective_search": "proposals",

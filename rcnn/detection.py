@@ -65,6 +65,14 @@ class Candidates(NamedTuple):
         return Candidates(*(column[self.kept] for column in self))
 
 
+class Detections(NamedTuple):
+    """What a user gets, best first. A detector's scores are probabilities."""
+
+    boxes: Boxes
+    scores: Array
+    names: list[str]
+
+
 def score_regions(
     proposals: Boxes,
     features: RegionFeatures,

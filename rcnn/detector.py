@@ -1,52 +1,32 @@
 """A trained model, ready for new images."""
 
-from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import NamedTuple, Self
-
 import numpy as np
 
-from rcnn.arrays import Array, Boxes, Pixels
-from rcnn.detection import Scored, score_regions, suppress, with_probabilities
+from rcnn.arrays import Boxes, Pixels
+from rcnn.detection import Detections, Scored, score_regions, suppress, with_probabilities
 from rcnn.errors import RcnnError
 from rcnn.fast.building import from_tensors
 from rcnn.fast.inference import FastLayers
 from rcnn.features.maps import MappedImages
 from rcnn.features.pooled import ImageMaps
-from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.images import checked_pixels
 from rcnn.model import Model, blaming, linear_heads, load_model
-from rcnn.model_folder import BACKBONE, PROPOSER
-from rcnn.networks import weights
-from rcnn.networks.inference import Network
+from rcnn.model_folder import PROPOSER
+from rcnn.predictor import Predictor
 from rcnn.proposals import propose
 from rcnn.settings import THRESHOLD
 
 
-class Detections(NamedTuple):
-    """Best first. A score is a probability."""
+class Detector(Predictor):
+    segments = False
 
-    boxes: Boxes
-    scores: Array
-    names: list[str]
-
-
-class Detector:
     def __init__(self, model: Model, hardware: Hardware) -> None:
-        self.classes, self.settings = model.classes, (settings := model.settings)
+        super().__init__(model, hardware)
+        settings = self.settings
         self._proposer = None
         if settings.propose.method == "rpn" and not settings.trains_rpn:
             self._proposer = Detector(load_model(model.folder / PROPOSER), hardware)
-
-        pretrained, features = weights.from_file(model.folder / BACKBONE), settings.features
-        if features.method == "map":
-            self._mapper = MappedImages(Network(pretrained, features.size, hardware), settings)
-            self._regions = self._mapper.regions
-        else:  # an image's regions are enough to keep every thread busy
-            network = Network(pretrained, features.size, replace(hardware, together=False))
-            self._regions = WarpedRegions(network, features).regions
 
         self._sigmoids = None
         if settings.is_fast:
@@ -57,23 +37,11 @@ class Detector:
             self._heads = linear_heads(model.classes, model.tensors)
             self._sigmoids = self._heads.sigmoids
 
-    @classmethod
-    def load(
-        cls,
-        path: str | PathLike[str],
-        device: str = "auto",
-        precision: str = "auto",
-        workers: int | None = None,
-    ) -> Self:
-        """Open a `model/` folder, or a run directory that has one."""
-        hardware = Hardware(device, precision, workers or Hardware().workers, together=True)
-        return cls(load_model(Path(path)), hardware)
-
     def propose(self, image: Pixels) -> Boxes:
         """All the proposals for an RGB uint8 image, best first."""
         image = checked_pixels(image)
         if self.settings.trains_rpn:
-            return self.propose_from_maps(self._mapper(image))
+            return self.propose_from_maps(self._maps(image))
         return (
             self._proposer.propose(image)
             if self._proposer
@@ -96,12 +64,16 @@ class Detector:
         names = [self.classes[k] for k in found.classes[index]]
         return Detections(found.boxes[index], found.scores[index], names)
 
+    def _maps(self, image: Pixels) -> ImageMaps:
+        assert isinstance(self._describer, MappedImages)
+        return self._describer(image)
+
     def _score(self, image: Pixels) -> Scored:
         settings = self.settings
         if settings.trains_rpn:
-            return self._layers.score(self._mapper(image))
+            return self._layers.score(self._maps(image))
         proposals = self.propose(image)[: settings.propose.top or None]
         if settings.is_fast:
-            return self._layers.score(self._mapper(image), proposals)
-        features = self._regions(image, proposals)
+            return self._layers.score(self._maps(image), proposals)
+        features = self._describer.regions(image, proposals)
         return score_regions(proposals, features, image.shape, self._heads, settings)

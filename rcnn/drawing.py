@@ -1,4 +1,4 @@
-"""Painting boxes and captions on a picture."""
+"""Painting boxes, label maps and captions on a picture."""
 
 import colorsys
 import math
@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from rcnn.arrays import Boxes, Pixels
+from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.segmentation.label_maps import overlay
 
 FONT = cv2.FontFace("sans")  # built in, with Cyrillic and Chinese
 COLUMNS, GAP = 8, 4
@@ -19,18 +20,36 @@ def draw_boxes(
     image: Pixels, boxes: Boxes, names: Sequence[str], captions: Sequence[str]
 ) -> Image.Image:
     """A copy with the first boxes on top. A class has the same colour in every picture."""
-    picture, unit = image.copy(), max(1, max(image.shape) / 500)
-    size, height, margin = round(12 * unit), round(16 * unit), round(3 * unit)
+    picture = image.copy()
     corners = boxes.round().astype(int).tolist()
     objects = list(zip(corners, map(_colour, names), captions, strict=True))[::-1]
     for (x1, y1, x2, y2), colour, _ in objects:
-        cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), colour, round(2 * unit))
+        cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), colour, round(2 * _unit(image)))
     for (x1, y1, _, _), colour, caption in objects:
-        width = cv2.getTextSize((0, 0), caption, (0, 0), FONT, size)[2] + 2 * margin
-        left, top = max(0, min(x1, image.shape[1] - width)), max(0, y1 - height)
-        cv2.rectangle(picture, (left, top), (left + width, top + height), colour, cv2.FILLED)
-        cv2.putText(picture, caption, (left + margin, top + size), (0, 0, 0), FONT, size)
+        _write(picture, caption, x1, y1, colour)
     return Image.fromarray(picture)
+
+
+def draw_labels(image: Pixels, labels: Array, classes: Sequence[str]) -> Image.Image:
+    """A copy with each class tinted, and named at its deepest point."""
+    picture = overlay(image, labels)
+    for label in np.flatnonzero(np.bincount(labels.ravel())[1:]) + 1:
+        depths = cv2.distanceTransform(np.pad(labels == label, 1).view(np.uint8), cv2.DIST_L1, 3)
+        x, y = cv2.minMaxLoc(depths)[3]
+        _write(picture, classes[int(label) - 1], x, y, (255, 255, 255))
+    return Image.fromarray(picture)
+
+
+def _unit(image: Pixels) -> float:
+    return max(1, max(image.shape) / 500)
+
+
+def _write(picture: Pixels, caption: str, x: int, bottom: int, colour: tuple[int, ...]) -> None:
+    size, height, margin = (round(length * _unit(picture)) for length in (12, 16, 3))
+    width = cv2.getTextSize((0, 0), caption, (0, 0), FONT, size)[2] + 2 * margin
+    left, top = max(0, min(x, picture.shape[1] - width)), max(0, bottom - height)
+    cv2.rectangle(picture, (left, top), (left + width, top + height), colour, cv2.FILLED)
+    cv2.putText(picture, caption, (left + margin, top + size), (0, 0, 0), FONT, size)
 
 
 def contact_sheet(tiles: Sequence[Pixels], captions: Sequence[str]) -> Image.Image:

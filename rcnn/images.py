@@ -55,7 +55,7 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def _opened(path: str | PathLike[str]) -> Iterator[tuple[Image.Image, Header]]:
+def opened(path: str | PathLike[str]) -> Iterator[tuple[Image.Image, Header]]:
     too_large = f"{path} has over {MAX_PIXELS:,} pixels, the limit. Shrink or tile it."
     try:
         with Image.open(path, formats=FORMATS) as stored:
@@ -73,7 +73,7 @@ def _opened(path: str | PathLike[str]) -> Iterator[tuple[Image.Image, Header]]:
 
 
 def read_header(path: str | PathLike[str], verify: bool = False) -> Header:
-    with _opened(path) as (stored, header):
+    with opened(path) as (stored, header):
         if verify:
             stored.draft(None, (1, 1))  # a JPEG is then read to its end, but at an eighth the size
             stored.load()
@@ -82,7 +82,7 @@ def read_header(path: str | PathLike[str], verify: bool = False) -> Header:
 
 def read_image(path: str | PathLike[str], labelled_hw: Size | None = None) -> Pixels:
     """A file's pixels: upright, unless `labelled_hw` shows that it was labelled as stored."""
-    with _opened(path) as (picture, header):
+    with opened(path) as (picture, header):
         if header.orientation in TURNS and not header.labelled_as_stored(labelled_hw):
             picture = picture.transpose(TURNS[header.orientation])
         if picture.mode.startswith("I"):  # 16 bits, which converting would saturate
@@ -106,6 +106,10 @@ def resize(image: Pixels, new_hw: tuple[int, int]) -> Pixels:
     shrinking = new_hw[0] * new_hw[1] < image.shape[0] * image.shape[1]
     method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
     return cv2.resize(image, new_hw[::-1], interpolation=method)
+
+
+def resize_labels(labels: Array, new_hw: tuple[int, ...]) -> Array:
+    return cv2.resize(labels, new_hw[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def fit(image: Pixels, max_pixels: int, min_pixels: int = 0) -> tuple[Pixels, Array]:

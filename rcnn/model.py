@@ -1,4 +1,4 @@
-"""Writing and reading the `model/` folder, which holds a whole detector and no code."""
+"""Writing and reading the `model/` folder, which holds a whole model and no code."""
 
 import json
 import math
@@ -21,7 +21,7 @@ from rcnn.features.regions import Linear
 from rcnn.model_folder import BACKBONE, DESCRIPTION, FILES, HEADS, PROPOSER, TRAINED_ON, find_model
 from rcnn.settings import Settings
 
-FORMAT = 2  # format 1 is the same, with SVM heads alone and fewer settings
+FORMAT = 3  # the earlier ones are the same, with fewer kinds of head and fewer settings
 
 
 class Model(NamedTuple):
@@ -57,8 +57,8 @@ def save_model(
     classes: list[str],
     tensors: dict[str, Array],
     settings: Settings,
-    trained_on: Iterable[str],
-    proposer: Path | None,
+    trained_on: Iterable[str] = (),
+    proposer: Path | None = None,
 ) -> None:
     folder.mkdir()
     shutil.copyfile(backbone_file, folder / BACKBONE)
@@ -90,14 +90,17 @@ def load_model(path: Path) -> Model:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
         classes, tensors = description["classes"], load_file(folder / HEADS)
         settings = Settings.model_validate(description["settings"])
-        scored = (
-            tensors["head.scores.bias"]
-            if settings.is_fast
-            else linear_heads(classes, tensors).scorer.bias
-        )
-        if len(classes) != len(scored) - (settings.head.method != "svm"):
+        if len(classes) != _scored_classes(tensors, settings):
             raise ValueError("it has more or fewer classes than scores")
         return Model(folder, classes, tensors, settings)
+
+
+def _scored_classes(tensors: dict[str, Array], settings: Settings) -> int:
+    if settings.segment.enabled:
+        return len(tensors[f"{settings.segment.features}.bias"])
+    if settings.head.method == "svm":
+        return len(tensors["svms.bias"])
+    return len(tensors["head.scores.bias" if settings.is_fast else "softmax.bias"]) - 1
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -28,6 +28,12 @@ class ClassResults(NamedTuple):
         """With the boxes rounded as in a file, so that they score the same from either."""
         return self._replace(boxes=(self.boxes + ONE_BASED).round(2) - ONE_BASED)
 
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each one's id, and its score and box as a file has them."""
+        rows = zip(self.ids, self.scores.tolist(), (self.boxes + ONE_BASED).tolist(), strict=True)
+        for image_id, score, (x1, y1, x2, y2) in rows:
+            yield image_id, f"{score} {x1:.2f} {y1:.2f} {x2:.2f} {y2:.2f}"
+
 
 NO_RESULTS = ClassResults([], np.empty(0), np.empty((0, 4)))
 
@@ -40,16 +46,12 @@ def escaped(name: str) -> str:
 def write_results(folder: Path, split: str, results: Mapping[str, ClassResults]) -> None:
     folder.mkdir()
     spellings = Counter(name.casefold() for name in results)
-    for name, (ids, scores, boxes) in results.items():
+    for name, found in results.items():
         stem = escaped(name)
         if spellings[name.casefold()] > 1:  # `A` and `a` would share a file on macOS and Windows
             stem = "".join(_percent(c) if c.isupper() else escaped(c) for c in name)
-        rows = zip(ids, scores.tolist(), (boxes + ONE_BASED).tolist(), strict=True)
         with open(folder / f"comp4_det_{escaped(split)}_{stem}.txt", "w", encoding="utf-8") as file:
-            file.writelines(
-                f"{image_id} {score} {x1:.2f} {y1:.2f} {x2:.2f} {y2:.2f}\n"
-                for image_id, score, (x1, y1, x2, y2) in rows
-            )
+            file.writelines(f"{image_id} {fields}\n" for image_id, fields in found.lines())
 
 
 def _percent(character: str) -> str:

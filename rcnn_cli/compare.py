@@ -8,7 +8,7 @@ import click
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import FILE, Config
-from rcnn_cli.options import run_of
+from rcnn_cli.options import insist_detects, json_option, run_of
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal
 from stages.changes import as_typed
@@ -16,7 +16,7 @@ from stages.changes import as_typed
 
 @click.command()
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+@json_option
 @click.pass_obj
 def compare(terminal: Terminal, folders: tuple[str, ...], as_json: bool) -> None:
     """Set finished runs side by side, and tell whether each differs from the first beyond noise."""
@@ -30,6 +30,7 @@ def compare(terminal: Terminal, folders: tuple[str, ...], as_json: bool) -> None
                 "To compare values of a setting within one run, use `rcnn sweep`."
             )
         run = run_of(config, folder, terminal)
+        insist_detects(run, "compare")
         standing, settings = finished(run)
         standings.append(standing)
         described.append(

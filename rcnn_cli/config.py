@@ -15,7 +15,10 @@ from stages.files import followed, write_text
 FORMAT = 1
 FILE, LOG = "config.toml", RUN_MARK
 HEADER = "# An rcnn run. Each command updates this file from its options.\n"
-RESERVED = (FILE, LOG, "metrics.json", "results", "model", "splits", "previous", "report.html")
+RESERVED = (
+    *(FILE, LOG, "metrics.json", "results", "model", "splits", "previous", "report.html"),
+    *("segmentation", "submission.txt"),
+)
 
 
 class Config(BaseModel):
@@ -53,8 +56,12 @@ class Config(BaseModel):
         config.cache = config.cache and followed(config.cache, config.out or str(out), out)
         return config
 
+    def values(self) -> dict[str, Any]:
+        """The settings that the recipe and the user name, unchecked."""
+        return recipe.read_recipe(self.recipe) | self.set
+
     def settings(self) -> Settings:
-        return recipe.resolve(recipe.read_recipe(self.recipe) | self.set)
+        return recipe.resolve(self.values())
 
     def differences(self) -> dict[str, Any]:
         """The settings that are not the recipe's."""

@@ -13,7 +13,14 @@ from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
 from rcnn_cli import drawings, tables
 from rcnn_cli.config import Config
-from rcnn_cli.options import DEFAULT_CACHE, DEFAULT_OUT, Options, keep_out_of, run_options
+from rcnn_cli.options import (
+    DEFAULT_CACHE,
+    DEFAULT_OUT,
+    Options,
+    json_option,
+    keep_out_of,
+    run_options,
+)
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal, shown
 from stages.cache import Cache
@@ -93,7 +100,7 @@ def download(terminal: Terminal, release: str, to: str, mirror: str | None) -> N
 @click.argument("action", type=click.Choice(["prune"]), required=False)
 @click.option("--cache", "folder", metavar="DIR", help="The cache. [default: the run's]")
 @click.option("--out", default=DEFAULT_OUT, metavar="DIR", help="The run whose cache is meant.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+@json_option
 @click.pass_obj
 def cache(
     terminal: Terminal, action: str | None, folder: str | None, out: str, as_json: bool

@@ -1,4 +1,4 @@
-"""The pictures that `--draw` saves. They replace nothing but earlier ones of ours."""
+"""The pictures that `--draw` and `--masks` save. They replace nothing but earlier ones of ours."""
 
 import os
 from collections import defaultdict
@@ -10,21 +10,21 @@ from typing import Any
 from rcnn.dataset.files import DRAWINGS_MARK
 from stages.files import commit, scratch_file
 
-SIGNATURE = b"Drawn by rcnn"  # in the JPEG's comment
+SIGNATURE = b"Drawn by rcnn"  # in the file's comment
 
 
 def is_drawing(path: Path) -> bool:
     with open(path, "rb") as file:
-        return SIGNATURE in file.read(256)
+        return SIGNATURE in file.read(1024)  # a PNG's palette comes first
 
 
-def drawing_paths(stems: Iterable[str], folder: Path) -> list[Path]:
+def drawing_paths(stems: Iterable[str], folder: Path, suffix: str = "jpg") -> list[Path]:
     """A path for each stem, numbered where it would clash."""
     paths, taken = [], set()
     numbers: dict[str, Any] = defaultdict(lambda: count(1))
     for stem in stems:
         for number in numbers[stem]:
-            path = folder / f"{stem}{f'-{number}' if number > 1 else ''}.jpg"
+            path = folder / f"{stem}{f'-{number}' if number > 1 else ''}.{suffix}"
             is_free = not os.path.lexists(path) or (path.is_file() and is_drawing(path))
             if is_free and path.name.casefold() not in taken:
                 break
@@ -41,6 +41,12 @@ def make_folder(folder: Path) -> None:
 
 
 def save_drawing(picture: Any, path: Path) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
+    (notes := PngInfo()).add_text("Comment", SIGNATURE)
     with scratch_file(path.parent) as scratch:
-        picture.save(scratch, "JPEG", quality=92, comment=SIGNATURE)
+        if path.suffix == ".png":
+            picture.save(scratch, "PNG", pnginfo=notes)
+        else:
+            picture.save(scratch, "JPEG", quality=92, comment=SIGNATURE)
         commit(scratch, path)

@@ -12,10 +12,13 @@ from rcnn.errors import RcnnError
 from rcnn_cli.compare import compare
 from rcnn_cli.data_commands import cache, check, download
 from rcnn_cli.predict import predict
+from rcnn_cli.segment import segment
+from rcnn_cli.split import split
 from rcnn_cli.stage_commands import COMMANDS
 from rcnn_cli.sweep import sweep
 from rcnn_cli.terminal import Terminal
 from rcnn_cli.units import units
+from stages import ranks
 
 
 class Commands(click.Group):
@@ -25,7 +28,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         terminal = ctx.obj = Terminal()
         try:
-            return super().invoke(ctx)
+            with ranks.joined() as is_leader:
+                return super().invoke(ctx) if is_leader else None
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:
@@ -57,7 +61,7 @@ def _explained(error: Exception) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[*COMMANDS, predict, sweep, compare, units, check, download, cache],
+    commands=[*COMMANDS, segment, predict, sweep, compare, units, check, split, download, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rcnn")

@@ -1,7 +1,8 @@
 """The options that commands share, and the run that they describe."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from rcnn_cli.config import Config
 from rcnn_cli.recipe import absolute, find_recipe, parse_assignments
 from stages.cache import Cache
 from stages.console import Console
-from stages.run import Run
+from stages.run import Run, Spread
 
 DEFAULT_OUT, DEFAULT_CACHE = "data/run", "data/cache"
 
@@ -29,8 +30,24 @@ def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
     return decorate
 
 
+def _shard(text: str) -> tuple[int, int]:
+    """I may count from 0 or from 1, because shard N is shard 0."""
+    found = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    if not found or not 0 < int(found[2]) >= int(found[1]):
+        raise ValueError(f"give I/N, with I at most N, as in 3/8, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON alone on standard output."
+)
+
 hardware_options = _together(
-    click.option("--device", default="auto", help="cpu, cuda, cuda:1, mps... [default: the best]"),
+    click.option(
+        "--device",
+        default="auto",
+        help="cpu, cuda, mps, or several: cuda:0,cuda:2. [default: the best]",
+    ),
     click.option(
         "--precision",
         type=click.Choice(PRECISIONS),
@@ -44,7 +61,7 @@ hardware_options = _together(
         metavar="N",
         help="Threads. [default: one per core]",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output."),
+    json_option,
 )
 
 run_options = _together(
@@ -61,6 +78,8 @@ run_options = _together(
     click.option("--test-split", metavar="LIST", help="The images to score on."),
     click.option("--reset", is_flag=True, help="Forget earlier --set options."),
     click.option("--skip-bad", is_flag=True, help="Leave out faulty images instead of stopping."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run the per-image stages on Dask."),
+    click.option("--shard", type=_shard, metavar="I/N", help="Do one of N shares of the images."),
     hardware_options,
 )
 
@@ -76,6 +95,8 @@ class Options:
     test_split: str | None
     reset: bool
     skip_bad: bool
+    scheduler: str | None
+    shard: tuple[int, int] | None
     device: str
     precision: str
     workers: int
@@ -97,8 +118,10 @@ class Options:
             config.set["data.skip_bad"] = True
         config.voc = [str(absolute(path)) for path in self.voc] or config.voc
         config.cache = str(absolute(self.cache or config.cache or DEFAULT_CACHE))
-        config.train_split = _split(self.train_split) or config.train_split
-        config.test_split = _split(self.test_split) or config.test_split
+        config.train_split = (
+            self.train_split and named_split(self.train_split) or config.train_split
+        )
+        config.test_split = self.test_split and named_split(self.test_split) or config.test_split
         return config
 
     def run(self, config: Config, console: Console) -> Run:
@@ -107,9 +130,9 @@ class Options:
                 f"There is no run in {self.folder} to continue. Name a dataset with --voc, "
                 "another run with --out, or try `rcnn demo`."
             )
-        return run_of(
-            config, self.folder, console, Hardware(self.device, self.precision, self.workers)
-        )
+        hardware = Hardware(self.device, self.precision, self.workers)
+        run = run_of(config, self.folder, console, hardware)
+        return replace(run, spread=Spread(self.scheduler, self.shard))
 
 
 def run_of(config: Config, out: Path, console: Console, hardware: Hardware | None = None) -> Run:
@@ -125,11 +148,19 @@ def run_of(config: Config, out: Path, console: Console, hardware: Hardware | Non
     )
 
 
-def _split(name: str | None) -> str | None:
+def named_split(name: str) -> str:
     """A split's name, or a list file's absolute path."""
-    if not name or not name.endswith(".txt"):
+    if not name.endswith(".txt"):
         return name
     return str(absolute(name)) if "/" in name or absolute(name).exists() else Path(name).stem
+
+
+def insist_detects(run: Run, command: str) -> None:
+    if run.settings.segment.enabled:
+        raise RcnnError(
+            f"`rcnn {command}` is for detectors, and this run segments. To try a setting, use "
+            "`rcnn segment --set KEY=VALUE`, which reruns only what that changes."
+        )
 
 
 def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:

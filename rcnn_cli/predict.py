@@ -21,12 +21,12 @@ from rcnn_cli.terminal import Terminal
 @click.command()
 @click.argument("model", type=Path)
 @click.argument("photos", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
-@click.option("--draw", type=Path, metavar="DIR", help="Save copies with the boxes painted on.")
+@click.option("--draw", type=Path, metavar="DIR", help="Save copies with the findings painted on.")
+@click.option("--masks", type=Path, metavar="DIR", help="Save a segmenter's indexed PNGs.")
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
-    default=THRESHOLD,
-    help=f"The least probability to show. [default: {THRESHOLD}]",
+    help=f"The least score to show. [default: {THRESHOLD}, or a segmenter's own]",
 )
 @hardware_options
 @click.pass_obj
@@ -35,82 +35,75 @@ def predict(
     model: Path,
     photos: Sequence[Path],
     draw: Path | None,
-    threshold: float,
+    masks: Path | None,
+    threshold: float | None,
     device: str,
     precision: str,
     workers: int,
     as_json: bool,
 ) -> None:
-    """Find objects in photos with a run's model/ folder."""
-    paths = _find_photos(photos)
-    targets = {}
-    if draw:
-        _refuse_datasets(draw.resolve(), {path.parent.resolve() for path in paths})
-        targets = dict(
-            zip(paths, drawings.drawing_paths((p.stem for p in paths), draw), strict=True)
-        )
+    """Find objects in photos, or segment them, with a run's model/ folder."""
+    paths, folders = _find_photos(photos), {"draw": draw, "masks": masks}
+    targets: dict[str, dict[Path, Path]] = {}
+    for option, suffix in (("draw", "jpg"), ("masks", "png")):
+        if folder := folders[option]:
+            _refuse_datasets(option, folder.resolve(), {path.parent.resolve() for path in paths})
+            places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
+            targets[option] = dict(zip(paths, places, strict=True))
 
     from rcnn.model import load_model
 
     stored = load_model(model)  # a wrong path is refused before the wait for torch
+    if masks and not stored.settings.segment.enabled:
+        raise RcnnError(f"{model} finds boxes. --masks needs a model from `rcnn segment`.")
 
-    from rcnn.detector import Detector
-    from rcnn.drawing import draw_boxes
     from rcnn.images import read_image
+    from rcnn_cli.findings import finder
 
-    detector = Detector(stored, Hardware(device, precision, workers, together=len(paths) == 1))
-    if draw:
-        drawings.make_folder(draw)
+    find = finder(stored, Hardware(device, precision, workers, together=len(paths) == 1), threshold)
+    for folder in filter(None, folders.values()):
+        drawings.make_folder(folder)
 
-    near_misses: dict[str, str] = {}
-
-    def work(path: Path) -> dict[str, Any] | RcnnError:
+    def work(path: Path) -> tuple[dict[str, Any], str] | RcnnError:
         try:
             image = read_image(path)
         except RcnnError as error:
             return error
-        every = detector(image, 0)
-        shown = (every.scores >= threshold).sum()
-        boxes, scores, names = every.boxes[:shown], every.scores[:shown], every.names[:shown]
-        if every.names and not names:
-            near_misses[str(path)] = f"{every.names[0]} {every.scores[0]:.2f}"
-        if draw:
-            captions = [f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True)]
-            drawings.save_drawing(draw_boxes(image, boxes, names, captions), targets[path])
-        return {
-            "image": str(path),
-            "boxes": boxes.tolist(),
-            "scores": scores.tolist(),
-            "names": names,
-        }
+        (boxes, scores, names), pictures, near_miss = find(image)
+        for option, places in targets.items():
+            drawings.save_drawing(pictures[option](), places[path])
+        found = {"boxes": boxes.tolist(), "scores": scores.tolist(), "names": names}
+        mask = {"mask": str(targets["masks"][path])} if masks else {}
+        return {"image": str(path)} | found | mask, near_miss
 
-    found, faults = [], []
+    done, faults = [], []
     with one_core_each(), terminal.progress("predict", len(paths)) as advance:
         for result in thread_map(work, paths, workers):
             if isinstance(result, RcnnError):
                 faults.append(str(result))
             else:
-                found.append(result)
+                done.append(result)
             advance()
-    click.echo(
-        json.dumps(found)
-        if as_json
-        else "\n".join(_listed(f, near_misses.get(f["image"])) for f in found)
-    )
-    if draw and found:
-        terminal.say(f"The pictures are in {draw}.")
+    if as_json:
+        click.echo(json.dumps([found for found, _ in done]))
+    else:
+        click.echo("\n".join(_listed(*each) for each in done))
+    for option in targets if done else ():
+        terminal.say(
+            f"The {'masks' if option == 'masks' else 'pictures'} are in {folders[option]}."
+        )
     if faults:
         raise RcnnError("\n".join(faults))
 
 
-def _refuse_datasets(draw: Path, sources: set[Path]) -> None:
-    shared = {draw, *draw.parents} & {up for source in sources for up in (source, source.parent)}
-    in_dataset = any((folder / "Annotations").is_dir() for folder in shared)
-    if draw in sources or in_dataset or any(draw.glob("*.xml")):
-        raise RcnnError(f"{draw} is among the photos or their labels. Choose another --draw.")
+def _refuse_datasets(option: str, folder: Path, sources: set[Path]) -> None:
+    shared = {folder, *folder.parents} & {up for each in sources for up in (each, each.parent)}
+    in_dataset = any((each / "Annotations").is_dir() for each in shared)
+    if folder in sources or in_dataset or any(folder.glob("*.xml")):
+        raise RcnnError(f"{folder} is among the photos or their labels. Choose another --{option}.")
 
 
-def _listed(found: dict[str, Any], near_miss: str | None) -> str:
+def _listed(found: dict[str, Any], near_miss: str) -> str:
     if near_miss:
         return f"{found['image']}: nothing above --threshold; the best is {near_miss}"
     if not found["names"]:

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from rcnn.dataset import open_dataset
+from rcnn.parallel import one_core_each
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
 from rcnn_cli.options import Options, keep_out_of, run_options
@@ -21,11 +22,12 @@ from rcnn_cli.terminal import Terminal, shown
 from stages.advice import recall_warnings
 from stages.changes import as_typed
 from stages.check_report import notes
-from stages.evaluate import score_foreign_results
+from stages.evaluate_boxes import score_foreign_results
 from stages.locks import holding_run
 from stages.pipeline import Outcome, Pipeline
 from stages.run import Run
 
+SHARDED = "propose", "extract", "detect"
 DEMO_OUT = "data/demo"
 DEMO_IMAGES = 60, 30
 
@@ -35,6 +37,8 @@ def working(
     options: Options, terminal: Terminal, prepare: Callable[[Pipeline], None]
 ) -> Iterator[Pipeline]:
     """Hold the run directory. It remembers the options unless `prepare` refuses them."""
+    if options.shard:
+        raise click.UsageError(f"--shard is for {', '.join(SHARDED)} alone.")
     config = options.config()
     run = options.run(config, terminal)
     keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
@@ -52,25 +56,54 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
     """Bring `target` and all that it needs up to date, and report."""
     with working(options, terminal, lambda pipeline: pipeline.prepare(target)) as pipeline:
         run = pipeline.run
+        segments = run.settings.segment.enabled
+        shown_as = tables.OF_SEGMENTER if segments else tables.OF_DETECTOR
         outcomes, wanted = [], (target, "evaluate")
         for outcome in pipeline.bring_up_to_date(target):
             outcomes.append(outcome)
             terminal.say(tables.outcome_line(outcome))
-            if outcome.stage in tables.TABLES and (outcome.computed or outcome.stage in wanted):
-                terminal.show(tables.TABLES[outcome.stage](outcome.report), options.as_json)
+            if outcome.stage in shown_as and (outcome.computed or outcome.stage in wanted):
+                terminal.show(shown_as[outcome.stage](outcome.report), options.as_json)
     recall = next((outcome.report for outcome in outcomes if outcome.stage == "propose"), None)
-    if recall and (target == "propose" or any(outcome.computed for outcome in outcomes)):
+    if (
+        recall
+        and not segments
+        and (target == "propose" or any(outcome.computed for outcome in outcomes))
+    ):
         coverage = recall[run.selection.train_split]
         for warning in recall_warnings(coverage, run.settings, run.detail):
             terminal.say(warning)
     if target == "train":
-        terminal.say("\n`rcnn detect` writes the model, and `rcnn all` scores it too.")
+        terminal.say("\n`rcnn all` goes on to write the model and score it.")
     if target in ("detect", "evaluate", "report"):
         terminal.say(f"\nThe model and the results are in {shown(run.out)}.")
     if target == "report":
         terminal.say(
             f"Open {shown(run.out / 'report.html')} to see where it fails, and what to try."
         )
+    if options.as_json:
+        click.echo(json.dumps(_summary(outcomes)))
+
+
+def run_shard(target: str, options: Options, terminal: Terminal) -> None:
+    """Fill the cache for a share of the images. Shards hold the run directory only in turn."""
+    config = options.config()
+    run = options.run(config, terminal)
+    keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
+    run.cache.enrol(run.out)
+    _introduce(run, config, terminal)
+    (pipeline := Pipeline(run)).prepare(target)
+    with holding_run(run.out, wait=True):
+        config.save(run.out)
+        pipeline.retire_stale_outputs()
+        run.cache.list_afresh()
+        with one_core_each():
+            pipeline.stage(target).prepare_workers()
+    outcomes = []
+    for _, outcome in pipeline.compute(target):
+        outcomes.append(outcome)
+        terminal.say(tables.outcome_line(outcome))
+    terminal.say("Once every shard has ended, go on without --shard.")
     if options.as_json:
         click.echo(json.dumps(_summary(outcomes)))
 
@@ -107,14 +140,16 @@ def _stage_command(name: str, target: str, summary: str) -> click.Command:
     @run_options
     @click.pass_obj
     def command(terminal: Terminal, **options: Any) -> None:
-        run_to(target, Options(**options), terminal)
+        (run_shard if options["shard"] and name in SHARDED else run_to)(
+            target, Options(**options), terminal
+        )
 
     return command
 
 
 @click.command()
 @run_options
-@click.option("--results", metavar="DIR", help="Score these result files instead of the run's.")
+@click.option("--results", metavar="PATH", help="Score these result files, or this submission.")
 @click.pass_obj
 def evaluate(terminal: Terminal, results: str | None, **given: Any) -> None:
     """Score the detections by the VOC devkit's rule."""

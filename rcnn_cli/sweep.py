@@ -15,7 +15,7 @@ import click
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import Config
-from rcnn_cli.options import Options, run_options
+from rcnn_cli.options import Options, insist_detects, run_options
 from rcnn_cli.recipe import parse_assignments
 from rcnn_cli.stage_commands import working
 from rcnn_cli.terminal import Terminal, shown
@@ -46,12 +46,15 @@ def sweep(terminal: Terminal, axes: tuple[str, ...], **given: Any) -> None:
         raise RcnnError(f"With these settings {idle[0]} cannot change mAP. Sweep another.")
 
     def check_points(own: Pipeline) -> None:
+        insist_detects(own.run, "sweep")
         if not own.run.data.classes(own.run.data.test):
             raise RcnnError(
                 "The test split has no labelled objects. Sweep with another --test-split."
             )
         for config in configs:
-            Pipeline(own.run.with_settings(config.settings())).check("evaluate")
+            insist_detects(run := own.run.with_settings(config.settings()), "sweep")
+            Pipeline(run).check("evaluate")
+            run.pretrained.release()
 
     with working(options, terminal, check_points) as own:
         scored, faults = [], []
@@ -78,7 +81,7 @@ def _score(pipeline: Pipeline) -> "Standing":
     from stages.comparison import standing
 
     pipeline.weigh("evaluate")
-    ran = [stage.name for stage, missing, _ in pipeline.compute("evaluate") if missing]
+    ran = [outcome.stage for _, outcome in pipeline.compute("evaluate") if outcome.computed]
     found = standing(pipeline.run, pipeline.stage("detect").results)
     pipeline.run.console.say(
         f"mAP {100 * found.metrics['map']:.1f}; ran {', '.join(ran) or 'nothing'}"

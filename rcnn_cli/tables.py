@@ -83,6 +83,35 @@ def ap_table(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def ceiling_table(report: dict[str, Any]) -> str:
+    ways = [way for way in next(iter(report.values())) if way != "regions"]
+    rows = [
+        [split, each["regions"], *(_percent(each[w]) for w in ways)]
+        for split, each in report.items()
+    ]
+    return table(["best mean IoU", "per image", *ways], rows)
+
+
+def threshold_table(report: dict[str, Any]) -> str:
+    rows = [[name, f"{e['threshold']:.2f}", _percent(e["held_out"])] for name, e in report.items()]
+    return table(["features", "threshold", "mean IoU on held-out training images"], rows)
+
+
+def iou_table(metrics: dict[str, Any]) -> str:
+    split, columns = f"{metrics['split']} ({metrics['images']:,} images)", metrics["by_features"]
+    if metrics["miou"] is None:
+        return f"There are no masks in {split}, so there is no IoU."
+    names = dict.fromkeys(name for each in columns.values() for name in each["iou"])
+    rows = [[name, *(_percent(e["iou"].get(name)) for e in columns.values())] for name in names]
+    rows.append(["mean IoU", *(_percent(each["miou"]) for each in columns.values())])
+    chosen = f"The model and the PNGs use {metrics['features']}: {_percent(metrics['miou'])}."
+    return "\n".join([f"\nIoU % on {split}", table(["class", *columns], rows), chosen])
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{100 * share:.1f}"
+
+
 def _standing(row: dict[str, Any]) -> list[str | None]:
     def span(ends: Sequence[float] | None, sign: str = "") -> str | None:
         return " to ".join(f"{100 * end:{sign}.1f}" for end in ends) if ends else None
@@ -160,7 +189,12 @@ def cache_text(sizes: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-TABLES: dict[str, Callable[[Any], str]] = {
+OF_SEGMENTER: dict[str, Callable[[Any], str]] = {
+    "propose": ceiling_table,
+    "train-overlap": threshold_table,
+    "evaluate": iou_table,
+}
+OF_DETECTOR: dict[str, Callable[[Any], str]] = {
     "propose": recall_table,
     "finetune": loss_table,
     "train": loss_table,

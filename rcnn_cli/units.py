@@ -7,13 +7,19 @@ from typing import Any
 import click
 
 from rcnn_cli import drawings, tables
-from rcnn_cli.options import Options, run_options
+from rcnn_cli.options import Options, insist_detects, run_options
 from rcnn_cli.stage_commands import working
 from rcnn_cli.terminal import Terminal, shown
-from stages.pipeline import REGIONS
+from stages.pipeline import Pipeline
 from stages.stage import spread
 
 UNCHOSEN = 6
+
+
+def _needed(pipeline: Pipeline) -> tuple[str, str]:
+    """All that it takes to describe each proposal."""
+    insist_detects(pipeline.run, "units")
+    return "propose", "extract" if pipeline.stage("extract") else "train"
 
 
 @click.command()
@@ -47,8 +53,10 @@ def units(
                 f"A unit is CHANNEL or Y,X,CHANNEL, counted from 0, not {text!r}."
             )
     options = Options(**given)
-    with working(options, terminal, lambda pipeline: pipeline.prepare(REGIONS)) as pipeline:
-        for outcome in pipeline.bring_up_to_date(REGIONS):
+    with working(
+        options, terminal, lambda pipeline: pipeline.prepare(*_needed(pipeline))
+    ) as pipeline:
+        for outcome in pipeline.bring_up_to_date(*_needed(pipeline)):
             terminal.say(tables.outcome_line(outcome))
 
         from rcnn.analysis.units import Unit

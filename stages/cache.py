@@ -39,6 +39,11 @@ class Cache:
         name = f"{kind}/{fingerprint(*settings)[:16]}"
         return self._shelves.setdefault(name, Shelf(self.folder / name, suffix))
 
+    def list_afresh(self) -> None:
+        """See what other processes have written."""
+        for shelf in self._shelves.values():
+            vars(shelf).pop("entries", None)
+
     def write_memo(self, name: str, text: str) -> None:
         """Save what only spares time, if a run has made the cache: looking creates nothing."""
         if (self.folder / CACHE_MARK).exists():

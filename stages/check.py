@@ -14,6 +14,7 @@ from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.settings import Data
 from stages.files import fingerprint
+from stages.partial import up_to_each_class
 from stages.selection import Selection
 from stages.survey import Survey
 
@@ -35,14 +36,26 @@ class CheckedData:
         self.datasets, self.selection, self.survey = datasets, selection, survey
         self.problems = [*problems, *([] if settings.skip_bad else self.faults)]
         """Those that stop a run."""
-        self.written_names = {n for found in survey.sound.values() for n in found.facts.names}
-        self.renamed: dict[str, str] = {}
+        written = {name for found in survey.sound.values() for name in found.facts.names}
+        readable = {wnid: name for each in datasets for wnid, name in each.devkit.names.items()}
+        self.written_names = {readable.get(name, name) for name in written}
+        self.renamed = readable
         try:
-            self.renamed = class_renaming(self.written_names, settings)
+            chosen = class_renaming(self.written_names, settings)
+            self.renamed = chosen | {wnid: chosen.get(n, n) for wnid, n in readable.items()}
         except RcnnError as error:
             self.problems.append(str(error))
 
         self.train, self.test = self._sound(selection.train), self._sound(selection.test)
+        self.partial: dict[Sample, list[int]] = {}
+        """The training images that give positives alone, and which of their objects do."""
+        extra = self._sound(selection.partly_labelled)
+        extra_objects = up_to_each_class(extra, self.facts, settings.partly_per_class)
+        doubtful = {sample for sample in self.train if sample.blacklisted} - set(self.test)
+        self.partial = extra_objects | {s: [*range(len(self.facts(s).names))] for s in doubtful}
+        self.train += extra_objects
+        self.complete_numbers = [n for n, s in enumerate(self.train) if s not in self.partial]
+        self.complete = [self.train[number] for number in self.complete_numbers]
         self.copies_left_out = 0
         if datasets[0].splits.is_seeded and selection.test_split == "val":
             # We made this split, so it is for us to keep copies of one photo on one side.
@@ -51,7 +64,7 @@ class CheckedData:
             self.copies_left_out = len(copies)
         self.samples = list(dict.fromkeys(self.train + self.test))
         for name, members in (
-            (selection.train_split, self.train),
+            (selection.train_split, self.complete),
             (selection.test_split, self.test),
         ):
             if not members and not self.problems:
@@ -79,6 +92,8 @@ class CheckedData:
     def facts(self, sample: Sample) -> Facts:
         """With the final class names."""
         facts = self.survey.sound[sample].facts
+        if sample in self.partial:
+            facts = facts.of_objects(self.partial[sample])
         if not self.renamed:
             return facts
         return facts._replace(names=[self.renamed.get(name, name) for name in facts.names])
@@ -100,7 +115,8 @@ class CheckedData:
 
     def labels(self, sample: Sample) -> Labels:
         try:
-            return sample.labels
+            labels = sample.labels
+            return labels.some(self.partial[sample]) if sample in self.partial else labels
         finally:
             self.survey.insist_unchanged(sample)
 
@@ -113,7 +129,7 @@ class CheckedData:
         labels = self.labels(sample).trainable()
         numbers = np.array([classes.index(name) for name in labels.names], int)
         kept = ~labels.difficult | difficult
-        return Objects(labels.boxes[kept], numbers[kept])
+        return Objects(labels.boxes[kept], numbers[kept], sample in self.partial)
 
     @cached_property
     def truth(self) -> dict[str, Labels]:
@@ -135,7 +151,7 @@ class CheckedData:
     def label_digests(self) -> dict[Sample, str]:
         """Of the objects as they are read, so that saving a file again changes nothing."""
         found = ((sample, self.facts(sample)) for sample in self.samples)
-        return {sample: fingerprint(facts.geometry, facts.names) for sample, facts in found}
+        return {s: fingerprint(facts.geometry, facts.names, *s.blacklisted) for s, facts in found}
 
     def image_files(self, samples: list[Sample]) -> dict[str, str]:
         """Digests by a name that survives moving the dataset."""
@@ -155,6 +171,6 @@ class CheckedData:
     def _roots(self) -> list[str]:
         return [f"{dataset.root}/" for dataset in self.datasets]
 
-    def _sound(self, samples: list[Sample]) -> list[Sample]:
+    def _sound(self, samples: Iterable[Sample]) -> list[Sample]:
         sound = [sample for sample in samples if sample in self.survey.sound]
         return [replace(s, renamed=self.renamed) for s in sound] if self.renamed else sound

@@ -1,6 +1,8 @@
 """What `check` found, as plain values."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from rcnn.dataset.facts import median
@@ -45,8 +47,11 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     learnable = {n for s in data.train for n, size in zip(*_objects(data, s), strict=True) if size}
     unlisted = {s for dataset in data.datasets for s in dataset.unlabelled} - facts.keys()
     reserved = (s for dataset in data.datasets[1:] for s in dataset.splits.usual().get("test", []))
-    placed = {*selection.train, *selection.test, *reserved}
+    placed = {*selection.samples, *reserved}
     unused = [s.id for dataset in data.datasets for s in dataset.images if s not in placed]
+    if selection.without_masks is not None:  # few images have them, and boxes are not learnt
+        unused, counts = [], {}
+    partial_objects = sum(map(len, data.partial.values()))
     doubtful = [sample.id for sample, each in facts.items() if each.turn_in_doubt]
 
     totals = {
@@ -55,6 +60,9 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
         "Images without XML, left out (data.background=true uses them)": len(unlisted),
         "Images labelled without their EXIF turn": sum(each.as_stored for each in facts.values()),
         "Images on both sides of per-class lists, kept for training": first.moved_to_train,
+        "Images without a mask, left out": selection.without_masks,
+        f"Partly labelled images, which give {partial_objects:,} positives": len(data.partial),
+        "Test images where a class is blacklisted": sum(bool(s.blacklisted) for s in data.test),
         "Copies of training images, left out of val": data.copies_left_out,
     }
     lists = {
@@ -79,9 +87,20 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
         lines.insert(0, "There are no splits, so a fifth of the images, chosen by name, is val.")
     elif selection.test_split == "val" and "test" not in first.usual():
         lines.insert(0, "There is no test split, so val is scored.")
+    lines += _about_ilsvrc(data, settings)
     if data.test and not any(sample.annotation_path for sample in data.test):
         lines.append("The test split has no labels. For a score, choose another --test-split.")
     return lines
+
+
+def _about_ilsvrc(data: CheckedData, settings: Data) -> Iterator[str]:
+    has_devkit = bool(data.datasets[0].devkit.class_numbers)
+    has_ids = any(re.fullmatch(r"n\d{8}", name) for name in data.written_names)
+    if has_ids and not has_devkit:
+        yield "Classes are WordNet ids. For their names and numbers, unpack the devkit under --voc."
+    is_trained_on = "train" in data.selection.train_split
+    if (has_ids or has_devkit) and is_trained_on and not settings.partly_labelled:
+        yield "ILSVRC's train is only partly labelled. See data.partly_labelled, or paper-ilsvrc."
 
 
 def _is_paired_by_filename(sample: Sample) -> bool:

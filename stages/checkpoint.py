@@ -1,5 +1,6 @@
 """A fit's state, saved now and then beside the slot that it is going to fill."""
 
+import math
 import time
 from collections.abc import Callable
 from zipfile import BadZipFile
@@ -16,9 +17,9 @@ SLOW_SAVE = 3
 
 
 class CheckpointFile(Checkpoint):
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Slot, saves: bool = True) -> None:
         self._path = slot.shelf.folder / f"{slot.key}.partial"
-        self._due = time.monotonic() + SECONDS
+        self._due = time.monotonic() + SECONDS if saves else math.inf
 
     def restore(self) -> dict[str, Array]:
         try:

@@ -42,7 +42,7 @@ def standing(run: Run, results: Mapping[str, ClassResults]) -> Standing:
             f"{run.selection.test_split!r} has no labelled objects, so there is no mAP to compare."
         )
     contents = [(data.image_digests[s], data.label_digests[s]) for s in data.test_by_id]
-    resampled = resampled_maps(judge(data.truth, results).values(), len(contents), rule)
+    resampled = resampled_maps(judge(data.truth, results, rule).values(), len(contents), rule)
     return Standing(metrics, resampled, fingerprint(contents, rule.metric, rule.overlap))
 
 

@@ -88,11 +88,18 @@ class Detect(PerImageStage):
         scored = self._scored_slot(sample)
         return [self._detections.slot(scored.key, self._finishing_digest()), scored]
 
+    def prepare_workers(self) -> None:
+        self.finish_model()
+
+    def is_scored(self) -> bool:
+        own = filter(self.run.is_own, self.run.data.test)
+        return all(self.slots(sample)[1].digest for sample in own)
+
     def worker(self) -> Callable[[Sample], None]:
         from rcnn.detection import suppress, with_probabilities
 
         sigmoids, score = self.finish_model(), None
-        if not all(self.slots(sample)[1].digest for sample in self.run.data.test):
+        if not self.is_scored():
             score = self.scorer()  # which may import torch
 
         def work(sample: Sample) -> None:
@@ -142,7 +149,7 @@ class Detect(PerImageStage):
         from rcnn.analysis.negatives import confident_negatives
 
         run, score = self.run, None
-        slots = {s: self._scored_slot(s) for s in spread(run.data.train, NEGATIVE_IMAGES)}
+        slots = {s: self._scored_slot(s) for s in spread(run.data.complete, NEGATIVE_IMAGES)}
         if not all(slot.digest for slot in slots.values()):
             score = self.scorer()
 

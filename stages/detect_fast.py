@@ -41,6 +41,9 @@ class DetectFast(Detect):
             layers = self.train.slots().layers.read_arrays()
             slot.write_arrays(truncated(layers, self.run.settings.detect.svd))
 
+    def runs_a_network(self) -> bool:
+        return not self.is_scored()
+
     def heads(self) -> dict[str, Array]:
         return self.weights()[0].read_arrays()
 

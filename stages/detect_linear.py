@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from rcnn.parallel import thread_map
 from stages.cache import Shelf, Slot
 from stages.detect import Detect, scored_once
-from stages.files import fingerprint
 from stages.finetune import Finetune
 from stages.run import Run
-from stages.stage import Stage
+from stages.stage import Stage, drawn
 from stages.train_bbox import TrainBbox
 from stages.train_svm import TrainSvm
 
@@ -38,18 +37,25 @@ class DetectLinear(Detect):
     def inputs(self, sample: Sample) -> list[str | None]:
         return self.regions.digests(sample)
 
-    def scorer(self, name: str = "") -> Callable[[Sample], Scored]:
-        from rcnn.detection import score_regions
+    def runs_a_network(self) -> bool:
+        features = self.run.settings.features
+        return features.method == "map" and features.reads_fc and not self.is_scored()
+
+    def scorer(self) -> Callable[[Sample], Scored]:
+        return self.scorers([""])[0]
+
+    def scorers(self, names: list[str]) -> list[Callable[[Sample], Scored]]:
+        """One for each of those sets of weights."""
+        from rcnn.detection import Heads, score_regions
         from rcnn.model import linear_heads
 
-        run, read = self.run, self.regions.reader()
-        heads = linear_heads(run.classes, self._tensors(self.weights()), name)
+        run, read, tensors = self.run, self.regions.reader(), self._tensors(self.weights())
 
-        def score(sample: Sample) -> Scored:
+        def score(heads: Heads, sample: Sample) -> Scored:
             with read(sample) as regions:
                 return score_regions(*regions, heads, run.settings)
 
-        return score
+        return [partial(score, linear_heads(run.classes, tensors, name)) for name in names]
 
     def heads(self) -> dict[str, Array]:
         tensors = self._tensors([*self.weights(), *self.finishing()])
@@ -87,14 +93,14 @@ class DetectBySvms(DetectLinear):
         return super().tally()
 
     def finish_model(self) -> Sigmoids:
-        from rcnn.model import linear_heads, named_tensors
+        from rcnn.detection import Sigmoids
+        from rcnn.model import named_tensors
 
         (slot,) = self.finishing()
         if not slot.digest:
             slot.write_arrays(named_tensors(sigmoids=self._calibrate()))
-        sigmoids = linear_heads(self.run.classes, self.heads()).sigmoids
-        assert sigmoids
-        return sigmoids
+        tensors = slot.read_arrays()
+        return Sigmoids(tensors["sigmoids.slopes"], tensors["sigmoids.shifts"])
 
     def hard_negatives(self) -> dict[str, list[Negative]]:
         """The hardest that were mined, one from an image."""
@@ -119,9 +125,10 @@ class DetectBySvms(DetectLinear):
 
     def _held_out(self) -> dict[int, Slot]:
         """The scored boxes of some training images, by their numbers."""
-        count, inputs = len(self.run.data.train), self._trained_digests()
-        chosen = sorted(range(count), key=fingerprint)[:CALIBRATION_IMAGES]
-        return {number: self.scored_shelf.slot(*inputs, str(number)) for number in chosen}
+        inputs = self._trained_digests()
+        return {
+            number: self.scored_shelf.slot(*inputs, str(number)) for number in self._calibrated_on
+        }
 
     def _calibrate(self) -> Sigmoids:
         from rcnn.calibration import calibrate
@@ -129,7 +136,7 @@ class DetectBySvms(DetectLinear):
 
         run, slots, folds = self.run, self._held_out(), self.run.settings.svm.folds
         is_scored = all(slot.digest for slot in slots.values())
-        scorers = [None if is_scored else self.scorer(f"fold{fold}") for fold in range(folds)]
+        scorers = [None] * folds if is_scored else self.scorers([f"fold{n}" for n in range(folds)])
 
         with run.console.progress("calibrate", len(slots)) as advance:
 
@@ -140,6 +147,10 @@ class DetectBySvms(DetectLinear):
                 return suppress(scored, run.settings.detect), run.data.labels(sample)
 
             return calibrate(thread_map(held_out, slots, run.hardware.workers), run.classes)
+
+    @cached_property
+    def _calibrated_on(self) -> list[int]:
+        return drawn(self.run.data.complete_numbers, CALIBRATION_IMAGES)
 
     @cached_property
     def _sigmoids(self) -> Shelf:

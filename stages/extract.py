@@ -34,10 +34,14 @@ class Extract(PerImageStage):
         if self.tally()[0]:
             self.describer()
 
-    def compute(self) -> None:
+    def runs_a_network(self) -> bool:
+        return True
+
+    def announced(self) -> Any:
+        """The `describer`, once the user has been told where it runs."""
         network = self.backbone.network()
         self.run.console.say(f"The backbone runs on {network.device} in {network.precision}.")
-        super().compute()
+        return self.describer()
 
     def release(self) -> None:
         self.backbone.release()

@@ -58,7 +58,7 @@ class ExtractMaps(Extract):
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_maps
 
-        mapper = self.describer()
+        mapper = self.announced()
 
         def work(sample: Sample) -> None:
             maps = mapper(self.run.data.read(sample))

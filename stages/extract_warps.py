@@ -48,8 +48,11 @@ class ExtractWarps(Extract):
         from stages.feature_files import stored_bytes
 
         wanted = [sample for sample in samples if not self.slots(sample)[0].digest]
-        top = self.propose.top or None
-        trials = {s: self.propose.boxes_for(s)[:top] for s in wanted[:: len(wanted) // FEW + 1]}
+        wanted = [sample for sample in wanted if sample not in self.run.data.partial]
+        trials = {
+            s: self.propose.boxes_for(s)[self.propose.first]
+            for s in wanted[:: len(wanted) // FEW + 1]
+        }
         if not (regions := sum(map(len, trials.values()))):  # only the few objects are left
             return Cost()
         busiest = max(trials, key=lambda sample: len(trials[sample]))
@@ -64,7 +67,7 @@ class ExtractWarps(Extract):
     def worker(self) -> Callable[[Sample], None]:
         from stages.feature_files import write_features
 
-        describe = self.describer()
+        describe = self.announced()
 
         def work(sample: Sample) -> None:
             image = self.run.data.read(sample)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rcnn.dataset.sample import Sample
 from rcnn.settings import Learning
 from stages.extract_maps import ExtractMaps
 from stages.learner import Learner
@@ -14,6 +12,7 @@ from stages.run import Run
 
 if TYPE_CHECKING:
     from rcnn.learning.loop import Task
+    from rcnn.learning.sampling import Example
     from rcnn.networks.weights import Pretrained
 
 WARPING = tuple(
@@ -26,41 +25,24 @@ class Finetune(Learner):
     version = 1
 
     def __init__(self, run: Run, propose: Propose, maps: ExtractMaps | None = None) -> None:
-        super().__init__(run, run.pretrained, True, maps or propose)
-        self.propose, self.maps = propose, maps
+        super().__init__(run, run.pretrained, True, maps, propose, maps or propose)
 
     @property
     def learning(self) -> Learning:
         return self.run.settings.finetune
 
     def settings(self) -> dict[str, Any]:
-        every, read = self.run.settings.flat(), ("pooling.offset",) if self.maps else WARPING
-        own = self.section("finetune", "enabled", *(["unfreeze"] if self.maps else []))
+        every, read = self.run.settings.flat(), ("pooling.offset",) if self.extract else WARPING
+        own = self.section("finetune", "enabled", *(["unfreeze"] if self.extract else []))
         return self.run.pretrained.settings() | own | {k: every[k] for k in ("propose.top", *read)}
-
-    def inputs(self, sample: Sample) -> list[str | None]:
-        pixels = self.maps.digest(sample) if self.maps else self.run.data.image_digests[sample]
-        return [pixels, self.propose.slot(sample).digest]
 
     def prepare(self) -> None:
         self.run.pretrained.fetch()
         if self.tally()[0]:
             self.run.pretrained.network()  # refuses a backbone that cannot take this size
 
-    def task(self, pretrained: Pretrained) -> Task:
-        from rcnn.learning.finetuning import OnMaps, OnWarps, RegionSource
+    def task(self, pretrained: Pretrained, examples: list[Example]) -> Task:
+        from rcnn.learning.finetuning import OnMaps, OnWarps
 
-        run, data = self.run, self.run.data
-        read = self.maps.reader() if self.maps else data.read
-        sources = [
-            RegionSource(
-                sample.id,
-                partial(read, sample),
-                partial(data.objects, sample, run.classes),
-                partial(self.propose.read_top, sample),
-            )
-            for sample in data.train
-        ]
-        return (OnMaps if self.maps else OnWarps)(
-            pretrained, sources, len(run.classes), run.settings
-        )
+        kind = OnMaps if self.extract else OnWarps
+        return kind(pretrained, examples, len(self.run.classes), self.run.settings)

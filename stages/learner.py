@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,13 +11,17 @@ from rcnn.dataset.sample import Sample
 from rcnn.settings import Learning
 from stages.backbone import TrainedWeights, Weights
 from stages.cache import Shelf, Slot
+from stages.extract_maps import ExtractMaps
+from stages.propose import Propose
 from stages.run import Run
 from stages.run_directory import Output
-from stages.stage import Cost, JointDigest, Stage
+from stages.stage import Cost, JointDigest, SingleStage, Stage
 
 if TYPE_CHECKING:
     from rcnn.learning.loop import Task
+    from rcnn.learning.sampling import Example
     from rcnn.networks.weights import Pretrained
+    from rcnn.training import Checkpoint
 
 COPIES = 6  # of the weights, at most: a checkpoint holds three, and is replaced by another
 
@@ -28,30 +32,33 @@ class Learnt(NamedTuple):
     backbone: Slot
 
 
-class Learner(Stage):
-    def __init__(self, run: Run, start: Weights, trains_backbone: bool, *needs: Stage) -> None:
+class Learner(SingleStage):
+    def __init__(
+        self,
+        run: Run,
+        start: Weights,
+        trains_backbone: bool,
+        extract: ExtractMaps | None,
+        propose: Propose | None,
+        *needs: Stage,
+    ) -> None:
+        """It reads the maps of `extract`, or without that the photos."""
         super().__init__(run, *needs)
         self.start, self.trains_backbone = start, trains_backbone
+        self.extract, self.propose = extract, propose
         self.backbone = (
             TrainedWeights(start, lambda: self.slots().backbone) if trains_backbone else start
         )
-        self._examples = JointDigest(
-            run.data.train, lambda sample: [*self.inputs(sample), run.data.label_digests[sample]]
-        )
-        self._slots: Learnt | None = None
+        self._examples = JointDigest(run.data.train, self._digests)
 
     @property
     def learning(self) -> Learning:
         raise NotImplementedError
 
-    def inputs(self, sample: Sample) -> list[str | None]:
-        """Digests of what it reads of a training image, apart from the labels."""
-        raise NotImplementedError
-
     def starting_digests(self) -> list[str | None]:
         return [self.start.slot.digest]
 
-    def task(self, pretrained: Pretrained) -> Task:
+    def task(self, pretrained: Pretrained, examples: list[Example]) -> Task:
         """It trains that very model, where it trains the backbone."""
         raise NotImplementedError
 
@@ -66,10 +73,8 @@ class Learner(Stage):
         )
 
     def slots(self) -> Learnt:
-        if not self._slots or not self._slots.layers.key:
-            inputs = self._examples(), *self.starting_digests()
-            self._slots = Learnt(*(shelf.slot(*inputs) for shelf in self._shelves))
-        return self._slots
+        inputs = self._examples(), *self.starting_digests()
+        return Learnt(*(shelf.slot(*inputs) for shelf in self._shelves))
 
     def tally(self) -> tuple[int, int]:
         return int(not all(slot.digest for slot in self.slots()[: 2 + self.trains_backbone])), 1
@@ -82,20 +87,13 @@ class Learner(Stage):
     def compute(self) -> None:
         from safetensors.torch import save
 
-        from rcnn.learning.loop import fit
         from rcnn.networks import weights
-        from rcnn.training import Job
         from stages.checkpoint import CheckpointFile
 
-        run, slots = self.run, self.slots()
+        slots = self.slots()
         for slot in slots:  # another attempt's rounding may differ, so its files must not mix in
             slot.discard()
-        run.pretrained.release()
-        task = self.task(pretrained := self.start.load())
-        checkpoint = CheckpointFile(slots.layers)
-        with run.console.progress(self.name, task.steps) as advance:
-            job = Job(run.hardware.workers, advance, checkpoint, self._note)
-            log = fit(task, self.learning, run.hardware, job)
+        pretrained, task, log = self._fit(checkpoint := CheckpointFile(slots.layers))
         if self.trains_backbone:
             with slots.backbone.writing() as path:
                 weights.save(pretrained, path)
@@ -103,6 +101,12 @@ class Learner(Stage):
             path.write_bytes(save({k: v.contiguous() for k, v in task.new_layers().items()}))
         slots.log.write_json(log)
         checkpoint.discard()
+
+    def follow(self) -> None:
+        """Train along with rank 0, which alone writes."""
+        from stages.checkpoint import CheckpointFile
+
+        self._fit(CheckpointFile(self.slots().layers, saves=False))
 
     def report(self) -> dict[str, float]:
         """The loss log's last row."""
@@ -119,6 +123,35 @@ class Learner(Stage):
 
         name = f"{self.name}-losses.csv"
         return [Output(name, self.about_training, lambda: str(self.slots().log.digest), write)]
+
+    def _digests(self, sample: Sample) -> list[str | None]:
+        data = self.run.data
+        pixels = self.extract.digest(sample) if self.extract else data.image_digests[sample]
+        proposals = [self.propose.slot(sample).digest] if self.propose else []
+        return [pixels, *proposals, data.label_digests[sample]]
+
+    def _fit(self, checkpoint: Checkpoint) -> tuple[Pretrained, Task, dict[str, list[float]]]:
+        from rcnn.learning.loop import fit
+        from rcnn.learning.sampling import Example
+        from rcnn.training import Job
+
+        run, data = self.run, self.run.data
+        run.pretrained.release()
+        read = self.extract.reader() if self.extract else data.read
+        difficult = not run.settings.is_fast or run.settings.train.difficult
+        examples = [
+            Example(
+                sample.id,
+                partial(read, sample),
+                partial(data.objects, sample, run.classes, difficult),
+                partial(self.propose.read_top, sample) if self.propose else None,
+            )
+            for sample in data.train
+        ]
+        task = self.task(pretrained := self.start.load(), examples)
+        with run.console.progress(self.name, task.steps) as advance:
+            job = Job(run.hardware.workers, advance, checkpoint, self._note)
+            return pretrained, task, fit(task, self.learning, run.hardware, job)
 
     def _note(self, text: str) -> None:
         self.run.console.say(f"{self.name}: {text}")

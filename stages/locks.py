@@ -15,10 +15,10 @@ LOCK, HOLDER = ".rcnn-lock", ".rcnn-holder"
 
 
 @contextmanager
-def holding_run(out: Path) -> Iterator[None]:
+def holding_run(out: Path, wait: bool = False) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    lock, holder = FileLock(out / LOCK, blocking=False), out / HOLDER
+    lock, holder = FileLock(out / LOCK, blocking=wait), out / HOLDER
     try:
         lock.acquire()
     except Timeout as error:

@@ -2,21 +2,22 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rcnn.errors import RcnnError
 from rcnn.memory import return_freed_memory
 from rcnn.parallel import one_core_each
+from stages import executors
 from stages.advice import forecast, insist_on_disk
 from stages.changes import describe_changes
 from stages.files import fingerprint
 from stages.plan import plan
 from stages.run import Run
 from stages.run_directory import PREVIOUS, Output
-from stages.stage import Stage
+from stages.stage import PerImageStage, Stage
 
-REGIONS = "regions"  # a target: all that it takes to describe each proposal
 WITHOUT = {
     "finetune": "; finetune.enabled=true adds it to R-CNN and SPPnet",
     "extract": ", because a backbone that trains has no feature cache",
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
     computed: int
     reused: int
     seconds: float
-    report: Any
+    report: Any = None
 
 
 class Status(NamedTuple):
@@ -46,51 +47,49 @@ class Pipeline:
         self.stages = plan(run)
         self.directory = run.directory
 
-    def prepare(self, target: str) -> None:
+    def check(self, *targets: str) -> None:
         """Raise whatever can be known to be wrong. The run directory is left as it is."""
-        self._check(target)
-        self.weigh(target)
-
-    def check(self, target: str) -> None:
-        """The refusals alone, with no network kept loaded."""
-        self._check(target)
-        self.run.pretrained.release()
-
-    def _check(self, target: str) -> None:
-        for stage in reversed(self._leading_to(target)):  # the quick refusals first
+        stages = self._leading_to(targets)
+        if self.run.spread.shard:
+            _insist_shardable(stages)
+        for stage in reversed(stages):  # the quick refusals first
             stage.prepare()
-        self._outputs()  # which reads every file that a setting names
+        self._outputs  # noqa: B018  (which reads every file that a setting names)
 
-    def _outputs(self) -> list[Output]:
-        return [output for stage in self.stages for output in stage.outputs()]
-
-    def weigh(self, target: str) -> None:
+    def weigh(self, *targets: str) -> None:
         """Refuse work that will not fit on the disk, and announce a long wait."""
-        costs = {stage.name: stage.cost_left() for stage in self._leading_to(target)}
+        costs = {stage.name: stage.cost_left() for stage in self._leading_to(targets)}
         insist_on_disk(self.run, costs)
-        if warning := forecast(self.run, costs):
+        if not self.run.spread.scheduler and (warning := forecast(self.run, costs)):
             self.run.console.say(warning)
 
-    def compute(self, target: str) -> Iterator[tuple[Stage, int, int]]:
-        """Fill the cache. Gives each stage as it ends, with its `tally` from before."""
-        for stage in self._leading_to(target):
-            missing, total = stage.tally()
+    def prepare(self, *targets: str) -> None:
+        self.check(*targets)
+        self.weigh(*targets)
+
+    def compute(self, *targets: str) -> Iterator[tuple[Stage, Outcome]]:
+        """Fill the cache. Gives each stage as it ends."""
+        for stage in self._leading_to(targets):
+            started, (missing, total) = time.perf_counter(), stage.tally()
             if missing:
-                if reasons := self._own_reasons(stage):
+                if not self.run.spread.shard and (reasons := self._own_reasons(stage)):
                     self.run.console.say(f"{stage.name}: {'; '.join(reasons)}")
                 self._ask_for_every_slot()
                 self.run.cache.claim_shelves(self.run.out)
                 with one_core_each():
-                    stage.compute()
+                    executors.compute(stage)
                 stage.release()
                 return_freed_memory()
-            yield stage, missing, total
+            yield (
+                stage,
+                Outcome(stage.name, missing, total - missing, time.perf_counter() - started),
+            )
 
-    def bring_up_to_date(self, target: str) -> Iterator[Outcome]:
+    def bring_up_to_date(self, *targets: str) -> Iterator[Outcome]:
         """`compute`, and keep the run directory in step."""
         self._record_seeded_split()
         started = time.perf_counter()
-        for stage, missing, total in self.compute(target):
+        for stage, outcome in self.compute(*targets):
             for output in stage.outputs():
                 self.directory.publish(output)
             needs = {need.name: need.lineage for need in stage.needs}
@@ -98,12 +97,13 @@ class Pipeline:
                 stage.name, stage.sources | {"lineage": stage.lineage, "needs": needs}
             )
             report, seconds = stage.report(), time.perf_counter() - started
-            if missing:
-                timing = {"lineage": stage.lineage, "computed": missing, "seconds": seconds}
-                self.directory.note_time(stage.name, timing | {"total": total})
-            yield Outcome(stage.name, missing, total - missing, seconds, report)
+            if outcome.computed:
+                counts = {"computed": outcome.computed, "total": outcome.computed + outcome.reused}
+                timing = {"lineage": stage.lineage, "seconds": seconds}
+                self.directory.note_time(stage.name, timing | counts)
+            yield outcome._replace(seconds=seconds, report=report)
             started = time.perf_counter()
-        self._ask_for_every_slot(after=self._leading_to(target))
+        self._ask_for_every_slot(after=self._leading_to(targets))
         self.run.cache.claim_slots(self.run.out)
         self.run.cache.digests.save()
 
@@ -142,22 +142,29 @@ class Pipeline:
             return ["some of its cached files are missing or damaged"] if lost_files else []
         return describe_changes(then, stage.sources) if then else []
 
-    def _leading_to(self, target: str) -> list[Stage]:
-        names = [stage.name for stage in self.stages]
-        wanted = {target}
-        if target == REGIONS:
-            wanted = {"propose", "extract" if "extract" in names else "train"}
-        elif target == "train" and target not in names:
-            wanted = {name for name in names if name.startswith("train-")}
-        elif target not in names:
-            raise RcnnError(
-                f"With these settings there is no {target} stage{WITHOUT.get(target, '')}. "
-                f"The stages are: {', '.join(names)}."
-            )
+    def _leading_to(self, targets: Sequence[str]) -> list[Stage]:
+        """Where no stage is called `train`, that means all whose names begin so."""
+        names, wanted = [stage.name for stage in self.stages], set()
+        for target in targets:
+            family = [name for name in names if name.startswith(f"{target}-")]
+            if not (meant := [target] if target in names else family):
+                raise RcnnError(
+                    f"With these settings there is no {target} stage{self._why_no(target)}. "
+                    f"The stages are: {', '.join(names)}."
+                )
+            wanted.update(meant)
         for stage in reversed(self.stages):
             if stage.name in wanted:
                 wanted.update(need.name for need in stage.needs)
         return [stage for stage in self.stages if stage.name in wanted]
+
+    def _why_no(self, target: str) -> str:
+        is_segmenter = self.run.settings.segment.enabled
+        return ", because this run segments" if is_segmenter else WITHOUT.get(target, "")
+
+    @cached_property
+    def _outputs(self) -> list[Output]:
+        return [output for stage in self.stages for output in stage.outputs()]
 
     def _ask_for_every_slot(self, after: Sequence[Stage] = ()) -> None:
         """So that the cache knows of them, and keeps them for this run."""
@@ -166,8 +173,8 @@ class Pipeline:
                 stage.tally()
 
     def retire_stale_outputs(self) -> None:
-        stale = [output.name for output in self._outputs() if not self.directory.describes(output)]
-        current = {"splits", *(output.name for output in self._outputs())}
+        stale = [output.name for output in self._outputs if not self.directory.describes(output)]
+        current = {"splits", *(output.name for output in self._outputs)}
         stale += [name for name in self.directory.published() if name not in current]
         if present := [name for name in stale if (self.run.out / name).exists()]:
             for name in present:
@@ -188,3 +195,13 @@ class Pipeline:
                 (folder / f"{name}.txt").write_text("".join(f"{i}\n" for i in ids), "utf-8")
 
         self.directory.publish(Output("splits", fingerprint(lists), str, write))
+
+
+def _insist_shardable(stages: list[Stage]) -> None:
+    for stage in stages:
+        if not isinstance(stage, PerImageStage) and stage.tally()[0]:
+            command = "finetune" if stage.name == "finetune" else "train"
+            raise RcnnError(
+                f"{stages[-1].name} needs {stage.name}, which cannot be sharded. "
+                f"Run `rcnn {command}` without --shard first."
+            )

@@ -3,7 +3,7 @@
 from stages.detect import Detect
 from stages.detect_fast import DetectFast
 from stages.detect_linear import DetectBySoftmax, DetectBySvms
-from stages.evaluate import Evaluate
+from stages.evaluate_boxes import EvaluateBoxes
 from stages.extract_maps import ExtractMaps
 from stages.extract_warps import ExtractWarps
 from stages.finetune import Finetune
@@ -11,8 +11,15 @@ from stages.propose import Propose
 from stages.propose_mat import ProposeFromMat
 from stages.propose_rpn import ProposeByModel, ProposeByOwnRpn
 from stages.regions import Regions, RegionsOfMaps, StoredRegions
-from stages.report import Report
+from stages.report_boxes import ReportBoxes
 from stages.run import Run
+from stages.segmentation.evaluate import EvaluateSegments
+from stages.segmentation.extract import MaskedRegions
+from stages.segmentation.propose import ProposeMasks
+from stages.segmentation.report import ReportSegments
+from stages.segmentation.segment import Segment
+from stages.segmentation.train import TrainOverlap
+from stages.segmentation.truth import MaskTruth
 from stages.stage import Stage
 from stages.train import Train
 from stages.train_bbox import TrainBbox
@@ -22,12 +29,15 @@ IMPORTERS = {"mat": ProposeFromMat, "rpn": ProposeByModel}
 
 
 def plan(run: Run) -> list[Stage]:
+    if run.settings.segment.enabled:
+        train = TrainOverlap(MaskedRegions(ProposeMasks(run, MaskTruth(run))))
+        return ReportSegments(EvaluateSegments(Segment(train))).with_earlier()
     if run.settings.trains_rpn:
         detect = _faster(run)
     else:
         propose = IMPORTERS.get(run.settings.propose.method, Propose)(run)
         detect = (_fast if run.settings.is_fast else _linear)(run, propose)
-    return Report(run, Evaluate(run, detect)).with_earlier()
+    return ReportBoxes(EvaluateBoxes(run, detect)).with_earlier()
 
 
 def _linear(run: Run, propose: Propose) -> Detect:

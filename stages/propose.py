@@ -43,11 +43,17 @@ class Propose(PerImageStage):
         return self.slots(sample)[0]
 
     def find_slots(self, sample: Sample) -> list[Slot]:
-        return [self._shelf.slot(*self.inputs(sample))]
+        is_partial = sample in self.run.data.partial
+        return [self._shelf.slot(*(["no proposals"] if is_partial else self.inputs(sample)))]
 
     @property
     def top(self) -> int:
         return self.run.settings.propose.top
+
+    @property
+    def first(self) -> slice:
+        """The top ones, of a list."""
+        return slice(self.top or None)
 
     def read(self, sample: Sample) -> Boxes:
         import numpy as np
@@ -55,20 +61,27 @@ class Propose(PerImageStage):
         return np.load(self.slot(sample).path)
 
     def read_top(self, sample: Sample) -> Boxes:
-        return self.read(sample)[: self.top or None]
+        return self.read(sample)[self.first]
 
     def cost_of(self, samples: list[Sample]) -> Cost:
+        if not (samples := [s for s in samples if s not in self.run.data.partial]):
+            return Cost()
         seconds, boxes = timed(lambda: self.boxes_for(samples[-1]))
         return Cost(seconds / self.threads(), boxes.nbytes).times(len(samples))
 
     def boxes_for(self, sample: Sample) -> Boxes:
+        """A partly labelled image has none: no region there is known to be background."""
+        from rcnn.boxes import as_boxes
+
+        if sample in self.run.data.partial:
+            return as_boxes([])
         return self.read(sample) if self.slot(sample).digest else self.find(sample)
 
     def worker(self) -> Callable[[Sample], None]:
         import numpy as np
 
         def work(sample: Sample) -> None:
-            np.save(buffer := io.BytesIO(), self.find(sample))
+            np.save(buffer := io.BytesIO(), self.boxes_for(sample))
             with self.slot(sample).writing() as path:
                 path.write_bytes(buffer.getbuffer())
 
@@ -78,7 +91,7 @@ class Propose(PerImageStage):
         """Recall and MABO for each split."""
         run = self.run
         shelf = self.shelf("recall", ".json", self.top)
-        splits = {run.selection.train_split: run.data.train}
+        splits = {run.selection.train_split: run.data.complete}
         if len(self.samples()) == len(run.data.samples):
             splits[run.selection.test_split] = run.data.test
         return {name: self._coverage(shelf, samples) for name, samples in splits.items()}

@@ -26,9 +26,8 @@ class ProposeFromMat(Propose):
 
     def prepare(self) -> None:
         if self.tally()[0]:
-            missing = [
-                sample.id for sample in self.run.data.samples if sample.id not in self._imported
-            ]
+            data = self.run.data
+            missing = [s.id for s in (*data.complete, *data.test) if s.id not in self._imported]
             if missing:
                 raise RcnnError(
                     f"{self.run.settings.propose.file} has no proposals for {len(missing)} images, "

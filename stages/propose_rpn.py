@@ -30,6 +30,9 @@ class ProposeByNetwork(Propose):
         self._find = self._find or self.finder()
         return self._find(sample)
 
+    def runs_a_network(self) -> bool:
+        return True
+
     def worker(self) -> Callable[[Sample], None]:
         self._find = self._find or self.finder()  # before any thread starts
         return super().worker()

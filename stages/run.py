@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from rcnn.dataset import Dataset, open_dataset
 from rcnn.dataset.facts import needed_detail
@@ -20,6 +20,13 @@ from stages.selection import Selection, select
 from stages.survey import Survey
 
 
+class Spread(NamedTuple):
+    """How the per-image stages are shared with other machines."""
+
+    scheduler: str | None = None
+    shard: tuple[int, int] | None = None  # this command takes the images whose number is I mod N
+
+
 @dataclass
 class Run:
     vocs: list[Path]
@@ -30,14 +37,25 @@ class Run:
     hardware: Hardware
     console: Console
     recipe: str  # only to show
+    spread: Spread = Spread()
 
     def with_settings(self, settings: Settings) -> Self:
+        """It shares what it can, so that the dataset need not be read again."""
         other = replace(self, chosen_settings=settings)
-        if settings.data == self.chosen_settings.data:  # so the dataset need not be read again
+        ours = self.chosen_settings
+        if (settings.data, settings.segment.enabled) == (ours.data, ours.segment.enabled):
             other.datasets, other.selection, other.data = self.datasets, self.selection, self.data
-            if settings.images == self.chosen_settings.images:
+            if settings.images == ours.images:
                 other.detail = self.detail
         return other
+
+    def is_own(self, sample: Sample) -> bool:
+        return not self.spread.shard or sample in self._shard
+
+    @cached_property
+    def _shard(self) -> set[Sample]:
+        number, count = self.spread.shard or (0, 1)
+        return set(self.data.samples[number % count :: count])
 
     @cached_property
     def datasets(self) -> list[Dataset]:
@@ -45,7 +63,7 @@ class Run:
 
     @cached_property
     def selection(self) -> Selection:
-        return select(self.datasets, *self.chosen_splits, self.chosen_settings.data.background)
+        return select(self.datasets, *self.chosen_splits, self.chosen_settings)
 
     @cached_property
     def data(self) -> CheckedData:
@@ -56,7 +74,7 @@ class Run:
     ) -> CheckedData:
         """Inspect the selected images and `others`, knowing of `problems` already."""
         survey = Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
-        survey.take(list(dict.fromkeys([*selection.train, *selection.test, *others])))
+        survey.take(list(dict.fromkeys([*selection.samples, *others])))
         return CheckedData(self.datasets, selection, survey, self.chosen_settings.data, problems)
 
     @cached_property

@@ -52,6 +52,8 @@ class RunDirectory:
     def retire(self, name: str) -> None:
         """Move an output to `previous/`, in place of its forerunner."""
         path, resting = self.folder / name, self.folder / PREVIOUS / name
+        if path.is_symlink():  # what it leads to is not this run's to move
+            path.unlink()
         if not path.exists():
             return
         resting.parent.mkdir(exist_ok=True)

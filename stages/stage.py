@@ -2,17 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from rcnn.dataset.sample import Sample
-from rcnn.parallel import thread_map
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
 from stages.run import Run
 from stages.run_directory import Output
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FEW = 4  # images, for which a trial would be a good part of the job
@@ -59,6 +59,7 @@ class Stage:
         raise NotImplementedError
 
     def compute(self) -> None:
+        """But for a `PerImageStage`, whose `worker` an executor runs."""
         raise NotImplementedError
 
     def release(self) -> None:
@@ -92,8 +93,10 @@ class Stage:
         return fingerprint(self.method, self.training_files(), data.image_files(data.train))
 
     def training_files(self) -> dict[str, str]:
-        data = self.run.data
-        return {"the training list": listing(data.train)} | data.label_files(data.train)
+        return self.training_list() | self.run.data.label_files(self.run.data.train)
+
+    def training_list(self) -> dict[str, str]:
+        return {"the training list": listing(self.run.data.train)}
 
     def section(self, name: str, *but: str) -> dict[str, Any]:
         values = getattr(self.run.settings, name)
@@ -107,6 +110,19 @@ class Stage:
         """All that it needs, in an order to run them, and then itself."""
         earlier = (stage for need in self.needs for stage in need.with_earlier())
         return list(dict.fromkeys([*earlier, self]))
+
+
+class SingleStage(Stage):
+    """It has one result, in a few files that are made together."""
+
+    def slots(self) -> Sequence[Slot]:
+        raise NotImplementedError
+
+    def tally(self) -> tuple[int, int]:
+        return int(not all(slot.digest for slot in self.slots())), 1
+
+    def made_from(self) -> str:
+        return fingerprint([slot.digest for slot in self.slots()])
 
 
 class PerImageStage(Stage):
@@ -135,6 +151,12 @@ class PerImageStage(Stage):
         """Load what all images share, and return the function that fills an image's slots."""
         raise NotImplementedError
 
+    def prepare_workers(self) -> None:
+        """Make, once and for all the workers, whatever they need to find in the cache."""
+
+    def runs_a_network(self) -> bool:
+        return False
+
     def threads(self) -> int:
         return self.run.hardware.workers
 
@@ -142,19 +164,19 @@ class PerImageStage(Stage):
         return Cost()
 
     def cost_left(self) -> Cost:
-        return self.cost_of(missing) if len(missing := self._missing()) > FEW else Cost()
+        samples, numbers = self.samples(), self.missing_numbers()
+        return self.cost_of([samples[n] for n in numbers]) if len(numbers) > FEW else Cost()
 
     def tally(self) -> tuple[int, int]:
-        return len(self._missing()), len(self.samples())
+        return len(self.missing_numbers()), sum(map(self.run.is_own, self.samples()))
 
-    def compute(self) -> None:
-        missing, work = self._missing(), self.worker()
-        with self.run.console.progress(self.name, len(missing)) as advance:
-            for _ in thread_map(work, missing, self.threads()):
-                advance()
-
-    def _missing(self) -> list[Sample]:
-        return [s for s in self.samples() if not all(slot.digest for slot in self.slots(s))]
+    def missing_numbers(self) -> list[int]:
+        """Places in `samples`."""
+        return [
+            number
+            for number, sample in enumerate(self.samples())
+            if self.run.is_own(sample) and not all(slot.digest for slot in self.slots(sample))
+        ]
 
 
 def timed(function: Callable[[], Result]) -> tuple[float, Result]:
@@ -194,7 +216,12 @@ def listing(samples: list[Sample]) -> str:
     return fingerprint([sample.id for sample in samples])
 
 
-def spread(samples: list[Sample], count: int) -> list[Sample]:
+def spread(items: Sequence[Item], count: int) -> list[Item]:
     """At most that many, taken evenly."""
-    count = min(count, len(samples))
-    return [samples[number * len(samples) // count] for number in range(count)]
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
+
+
+def drawn(numbers: Iterable[int], count: int) -> list[int]:
+    """That many by a hash, in order, or all for 0. Even steps might echo a list's pattern."""
+    return sorted(sorted(numbers, key=fingerprint)[: count or None])

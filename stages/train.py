@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rcnn.dataset.sample import Sample
 from rcnn.settings import Learning
 from stages.extract_maps import ExtractMaps, UncachedMaps
 from stages.learner import Learner
@@ -15,6 +13,7 @@ from stages.run import Run
 if TYPE_CHECKING:
     from rcnn.fast.network import FastRcnn
     from rcnn.learning.loop import Task
+    from rcnn.learning.sampling import Example
     from rcnn.networks.weights import Pretrained
 
 HEAD_ONLY = (
@@ -37,10 +36,9 @@ class Train(Learner):
     ) -> None:
         """The RPN learns unless there is a `propose`. `after` another step, the trunk is frozen."""
         self.name, self.head, self.after = name, head, after
-        self.extract, self.propose = extract, propose
         start = after.backbone if after else run.pretrained
         needs = [stage for stage in (propose, extract, after) if stage]
-        super().__init__(run, start, not extract and not after, *needs)
+        super().__init__(run, start, not extract and not after, extract, propose, *needs)
         self.maps = extract or UncachedMaps(self.backbone)
 
     @property
@@ -59,11 +57,6 @@ class Train(Learner):
         read |= self.section("rpn", "candidates")
         unread = () if self.head else HEAD_ONLY
         return {key: value for key, value in read.items() if not key.startswith(unread)}
-
-    def inputs(self, sample: Sample) -> list[str | None]:
-        image = self.run.data.image_digests[sample]
-        digests = [self.extract.digest(sample) if self.extract else image]
-        return digests + ([self.propose.slot(sample).digest] if self.propose else [])
 
     def starting_digests(self) -> list[str | None]:
         layers = [self.after.slots().layers.digest] if self.after else []
@@ -84,20 +77,13 @@ class Train(Learner):
 
         return from_tensors(load_file(self.slots().layers.path), self.run.settings)
 
-    def task(self, pretrained: Pretrained) -> Task:
-        from rcnn.fast.task import DetectorTask, Example, Phase
+    def task(self, pretrained: Pretrained, examples: list[Example]) -> Task:
+        from rcnn.fast.task import DetectorTask, Phase
+        from rcnn.learning.gradients import Rank
 
-        run, data = self.run, self.run.data
-        read = self.extract.reader() if self.extract else data.read
-        examples = [
-            Example(
-                sample.id,
-                partial(read, sample),
-                partial(data.objects, sample, run.classes, run.settings.train.difficult),
-                partial(self.propose.read_top, sample) if self.propose else None,
-            )
-            for sample in data.train
-        ]
+        run = self.run
+        if self.head and (ranks := Rank.own().among) > run.settings.train.images:
+            run.console.say(f"A step has too few images for {ranks} ranks. Raise train.images.")
         start = self.after.load() if self.after else None
         phase = Phase(rpn=not self.propose, head=self.head, start=start)
         return DetectorTask(pretrained, examples, len(run.classes), run.settings, phase)

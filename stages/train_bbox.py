@@ -21,7 +21,7 @@ class TrainBbox(Trainer):
         return self.section("bbox") | layer | self.regions.reading()
 
     def steps(self) -> int:
-        return len(self.run.data.train) + len(self.run.classes)
+        return len(self.run.data.complete_numbers) + len(self.run.classes)
 
     def train(self, images: list[Opener], job: Job) -> tuple[dict[str, Linear], list[Any]]:
         settings, classes = self.run.settings, len(self.run.classes)
@@ -29,6 +29,7 @@ class TrainBbox(Trainer):
             return {}, [{"pairs": 0}] * classes
         from rcnn.regression import train_regressors
 
+        complete = [images[number] for number in self.run.data.complete_numbers]
         layers = settings.features.box_layer
-        regressors, pairs = train_regressors(images, classes, layers, settings.bbox, job)
+        regressors, pairs = train_regressors(complete, classes, layers, settings.bbox, job)
         return {"regressors": regressors}, [{"pairs": count} for count in pairs]

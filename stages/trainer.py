@@ -11,14 +11,14 @@ from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.regions import Regions
 from stages.run import Run
-from stages.stage import Stage
+from stages.stage import SingleStage
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
     from rcnn.training import Job, Opener
 
 
-class Trainer(Stage):
+class Trainer(SingleStage):
     head: ClassVar[str]
 
     def __init__(self, run: Run, regions: Regions) -> None:
@@ -42,9 +42,6 @@ class Trainer(Stage):
         inputs = self.regions.training_digest(), self.regions.backbone.slot.digest
         return weights.slot(*inputs), reports.slot(*inputs)
 
-    def tally(self) -> tuple[int, int]:
-        return int(not all(slot.digest for slot in self.slots())), 1
-
     def compute(self) -> None:
         from rcnn.model import named_tensors
         from rcnn.training import Job, TrainingImage
@@ -56,7 +53,7 @@ class Trainer(Stage):
         def opened(sample: Sample) -> Iterator[TrainingImage]:
             objects = self.run.data.objects(sample, self.run.classes)
             with read(sample, objects.boxes) as (boxes, features, _):
-                yield TrainingImage(*objects, boxes, features)
+                yield TrainingImage(objects.boxes, objects.classes, boxes, features)
 
         images: list[Opener] = [partial(opened, sample) for sample in self.run.data.train]
         weights, report = self.slots()

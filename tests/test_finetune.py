@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from rcnn.boxes import as_boxes
-from rcnn.learning.finetuning import OnWarps, RegionSource
-from rcnn.learning.sampling import Objects
+from rcnn.learning.finetuning import OnWarps
+from rcnn.learning.sampling import Example, Objects
 from rcnn.networks import weights
 from rcnn.networks.backbones import adapt
 from rcnn.settings import Settings
@@ -26,7 +26,7 @@ def task(objects_in_each, **finetune):
     image = np.zeros((40, 80, 3), np.uint8)
     image[:, :20], image[:, 20:40] = 255, 128
     sources = [
-        RegionSource(
+        Example(
             str(number),
             lambda: image,
             lambda count=count: Objects(as_boxes([0, 0, 40, 40] * count), np.zeros(count, int)),
@@ -40,7 +40,7 @@ def task(objects_in_each, **finetune):
 
 def test_a_batch_has_32_objects_and_96_backgrounds_and_half_are_mirrored():
     (part,) = task([1, 0, 2], regions=128).load(0)
-    crops, labels, _ = part.inputs
+    crops, labels, *_ = part.inputs
     assert Counter(labels.tolist()) == {1: 32, 0: 96}
     assert (crops[labels == 0] == -1).all() and (crops[labels == 1] > 0).all()
     assert 8 < (crops[labels == 1, 0, 9, 0] == 1).sum() < 24

@@ -7,8 +7,9 @@ from torch import nn
 
 from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
+from rcnn.learning.gradients import Part
 from rcnn.learning.layers import seeded
-from rcnn.learning.loop import Part, fit
+from rcnn.learning.loop import fit
 from rcnn.learning.optimiser import Optimiser, rate_share
 from rcnn.settings import Train
 from rcnn.training import Checkpoint, Job
@@ -36,7 +37,7 @@ class Line:
         inputs = torch.tensor(random.normal(0, 0.3, (self.parts_per_step, 8, 3, 2, 2))).float()
         if step == self.poisoned:
             inputs[-1] = np.nan
-        return [Part([f"image {step}-{n}"], each) for n, each in enumerate(inputs)]
+        return [Part([f"image {step}-{n}"], each, 1 / len(inputs)) for n, each in enumerate(inputs)]
 
     def losses(self, inputs, device):
         inputs = inputs.to(device)

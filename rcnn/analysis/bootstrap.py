@@ -63,7 +63,7 @@ class _Tally:
         objects, repeats = counts[self.object_images].sum(0), counts[self.hit_images]
         hits, misses = repeats.cumsum(0), (self.misses_before_hit @ counts).cumsum(0)
         precision = hits / (hits + misses).clip(1)
-        if self.metric == "area":
+        if self.metric != "11-point":
             ap = (np.maximum.accumulate(precision[::-1])[::-1] * repeats).sum(0) / objects.clip(1)
         else:
             reached = (10 * hits >= k * objects for k in range(11))

@@ -41,7 +41,7 @@ class Diagnosis:
     ) -> None:
         """`truncated` and `proposals` go by image, and the latter has all of them."""
         self.truth, self.settings, self.overlap = truth, settings, settings.evaluate.overlap
-        self.judged = judge(truth, results)
+        self.judged = judge(truth, results, settings.evaluate)
         self.scored = {name: each for name, each in self.judged.items() if each.wanted}
         self._by_image = zip(truth.values(), truncated, proposals, strict=True)
 

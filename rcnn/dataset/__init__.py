@@ -8,12 +8,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rcnn.dataset.files import SPLIT_NAMES, File, find_files
+from rcnn.dataset.ilsvrc import Devkit
+from rcnn.dataset.masks import MaskFiles
 from rcnn.dataset.pairing import IMAGE_FOLDER, pair_up, shared_length
 from rcnn.dataset.sample import Sample
 from rcnn.dataset.splits import Splits
 from rcnn.errors import RcnnError
 
-LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?|det", re.IGNORECASE)
+# The folders that ids start below.
+ILSVRC = r"det|ilsvrc\d+_det_(bbox_)?(train|val|test)"
+LABEL_FOLDER = re.compile(rf"annotations?|annots?|labels?|xmls?|{ILSVRC}", re.IGNORECASE)
+PHOTO_FOLDER = re.compile(rf"{IMAGE_FOLDER.pattern}|{ILSVRC}", re.IGNORECASE)
 # What a line of a result file cannot hold: outer spaces, controls, and bytes that are not UTF-8.
 UNWRITABLE = re.compile(r"^\s|\s$|[\x00-\x1f\udc80-\udcff]")
 
@@ -40,19 +45,32 @@ class Dataset:
             self.root = self.root.parent
 
         ids = self._ids(labelled, LABEL_FOLDER, set())
+        self.devkit = Devkit(files)
+        names, blacklist = self.devkit.names, self.devkit.blacklist
         self._files = {
-            Sample(image_id, pair.image and pair.image.path, pair.annotation.path, pair.fault): file
-            for image_id, pair, file in zip(ids, pairs, labelled, strict=True)
+            Sample(
+                image_id,
+                image and image.path,
+                file.path,
+                fault,
+                names,
+                blacklist.get(file.stem, ()),
+            ): file
+            for image_id, (file, image, fault) in zip(ids, pairs, strict=True)
         }
         self.images = sorted(self._files, key=lambda sample: sample.id)
         """Every annotated image, of all splits."""
+        self.masks = MaskFiles(self.root, self.images)
         # Images whose annotation could not choose between them are not unlabelled.
         contested = {pair.annotation.stem for pair in pairs if not pair.image}
         spare = [image for image in spare if image.stem not in contested]
-        spare_ids = self._ids(spare, IMAGE_FOLDER, set(ids))
+        spare_ids = self._ids(spare, PHOTO_FOLDER, set(ids))
         self.unlabelled = [Sample(i, f.path, None) for i, f in zip(spare_ids, spare, strict=True)]
         self._files.update(zip(self.unlabelled, spare, strict=True))
         self._texts = files.texts
+
+    def __contains__(self, sample: Sample) -> bool:
+        return sample in self._files
 
     @cached_property
     def splits(self) -> Splits:

@@ -22,6 +22,14 @@ class Facts(NamedTuple):
     sizes: list[float]  # the side of a square of the same area; 0 for a stray click
     difficult: list[bool]
 
+    def of_objects(self, index: list[int]) -> "Facts":
+        return self._replace(
+            geometry=f"{self.geometry} {index}",
+            names=[self.names[i] for i in index],
+            sizes=[self.sizes[i] for i in index],
+            difficult=[self.difficult[i] for i in index],
+        )
+
 
 def median(values: list[float]) -> float:
     return sorted(values)[len(values) // 2]

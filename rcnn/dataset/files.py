@@ -10,6 +10,7 @@ from rcnn.errors import RcnnError
 
 IMAGE_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "avif")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+OTHER_CHALLENGES = ("CLS-LOC", "VID")  # which ILSVRC unpacks beside DET
 PAINTED = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?|masks?", re.IGNORECASE)
 
 # Files by which we know our own folders.
@@ -42,6 +43,7 @@ class Files(NamedTuple):
     annotations: list[File]
     images: list[File]
     texts: list[File]
+    tables: list[File]  # MATLAB's
 
 
 def normal(text: str) -> str:
@@ -68,8 +70,8 @@ def split_of(folders: tuple[str, ...]) -> tuple[str, str] | None:
 
 def find_files(root: str) -> Files:
     """Leaves out hidden files, archive litter, masks, painted copies, and our runs and caches."""
-    found = Files([], [], [])
-    kinds = {"xml": found.annotations, "txt": found.texts}
+    found = Files([], [], [], [])
+    kinds = {"xml": found.annotations, "txt": found.texts, "mat": found.tables}
 
     def visit(path: str, folders: tuple[str, ...], above: frozenset[str], painted: bool) -> None:
         try:
@@ -79,10 +81,11 @@ def find_files(root: str) -> Files:
         if folders and any(e.name in (CACHE_MARK, RUN_MARK, DRAWINGS_MARK) for e in entries):
             return
         painted &= not any(e.name.endswith(".xml") for e in entries)  # a class may be "masks"
+        unwanted = LITTER + OTHER_CHALLENGES * any(entry.name == "DET" for entry in entries)
         for entry in entries:
             name = normal(entry.name)
             stem, _, suffix = name.rpartition(".")
-            if name.startswith(".") or name in LITTER:
+            if name.startswith(".") or name in unwanted:
                 continue
             if entry.is_dir():
                 if (real := os.path.realpath(entry.path)) not in above:  # links may loop

@@ -36,7 +36,7 @@ def inspect(sample: Sample) -> Facts | list[str]:
             "Restore the image that was labelled, or label it again."
         )
     try:
-        boxes, names, difficult = to_labels(annotation, str(sample.annotation_path), image_hw, {})
+        boxes, names, difficult, _ = to_labels(annotation, str(sample.annotation_path), image_hw)
     except RcnnError as error:
         faults += str(error).split("\n")
     if faults or not header or not image_hw:

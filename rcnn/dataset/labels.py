@@ -1,7 +1,7 @@
 """An image's objects in our coordinates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +20,22 @@ class Labels(NamedTuple):
     boxes: Boxes
     names: list[str]
     difficult: Array
+    ignored: tuple[str, ...] = ()  # classes that count neither way in this image
+
+    def some(self, index: Sequence[int] | Array) -> "Labels":
+        names = [self.names[i] for i in index]
+        return self._replace(boxes=self.boxes[index], names=names, difficult=self.difficult[index])
 
     def trainable(self) -> "Labels":
         """Without stray clicks, which are scored as the devkit would but never learnt from."""
-        kept = np.flatnonzero(sides(self.boxes).min(1) >= MIN_SIDE)
-        return Labels(self.boxes[kept], [self.names[i] for i in kept], self.difficult[kept])
+        return self.some(np.flatnonzero(sides(self.boxes).min(1) >= MIN_SIDE))
+
+    def renamed(self, final: Mapping[str, str]) -> "Labels":
+        names, ignored = ([final.get(n, n) for n in each] for each in (self.names, self.ignored))
+        return self._replace(names=names, ignored=tuple(ignored))
 
 
-def to_labels(
-    annotation: Annotation,
-    path: str,
-    image_hw: tuple[float, float] | None,
-    renamed: Mapping[str, str],
-) -> Labels:
+def to_labels(annotation: Annotation, path: str, image_hw: tuple[float, float] | None) -> Labels:
     """One rule for every tool, VOC's: minima count from 1. Boxes are clipped to the image."""
     height, width = image_hw or (math.inf, math.inf)
     boxes, faults = [], list(annotation.faults)
@@ -44,6 +47,6 @@ def to_labels(
         boxes.append((max(xmin - 1, 0), max(ymin - 1, 0), min(xmax, width), min(ymax, height)))
     if faults:
         raise RcnnError("\n".join(faults))
-    names = [renamed.get(each.name, each.name) for each in annotation.objects]
+    names = [each.name for each in annotation.objects]
     difficult = np.array([each.difficult for each in annotation.objects], bool)
     return Labels(as_boxes(boxes), names, difficult)

@@ -22,6 +22,7 @@ class Sample:
     annotation_path: str | None
     fault: str = ""  # why it has no image
     renamed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    blacklisted: tuple[str, ...] = field(default=(), compare=False, repr=False)  # classes
 
     def read(self) -> Pixels:
         """The pixels, turned the way that they were labelled."""
@@ -46,7 +47,8 @@ class Sample:
             from rcnn.images import read_header
 
             image_hw = read_header(self.image_path).upright_hw
-        return to_labels(annotation, str(self.annotation_path), image_hw, self.renamed)
+        labels = to_labels(annotation, str(self.annotation_path), image_hw)
+        return labels._replace(ignored=self.blacklisted).renamed(self.renamed)
 
     @property
     def boxes(self) -> Boxes:

@@ -12,6 +12,10 @@ from PIL import Image
 from rcnn.arrays import Array, Pixels
 from rcnn.boxes import as_boxes, match
 from rcnn.dataset.annotation import CORNERS
+from rcnn.dataset.masks import CLASS_FOLDERS, OBJECT_FOLDERS
+from rcnn.segmentation.label_maps import indexed
+
+MASK_FOLDERS = CLASS_FOLDERS[0], OBJECT_FOLDERS[0]
 
 
 def _polygon(corners: int, radii: Sequence[float] = (1,)) -> Array:
@@ -24,11 +28,14 @@ OUTLINES = {"disc": _polygon(48), "star": _polygon(10, (1, 0.45)), "triangle": _
 
 def write_shapes(root: Path, train: int, val: int, width: int = 256, height: int = 192) -> None:
     """Write the dataset. An image depends on its number alone; colour says nothing about class."""
-    for folder in ("Annotations", "JPEGImages", "ImageSets/Main"):
+    for folder in ("Annotations", "JPEGImages", "ImageSets/Main", *MASK_FOLDERS):
         (root / folder).mkdir(parents=True, exist_ok=True)
     ids = [f"{number:06}" for number in range(train + val)]
     for number, image_id in enumerate(ids):
-        image, objects = _scene(np.random.default_rng(number), width, height)
+        image, objects, numbers = _scene(np.random.default_rng(number), width, height)
+        labels = np.array([0, *(sorted(OUTLINES).index(name) + 1 for name, _ in objects)], np.uint8)
+        for folder, values in zip(MASK_FOLDERS, (labels[numbers], numbers), strict=True):
+            indexed(values).save(root / folder / f"{image_id}.png")
         Image.fromarray(image).save(root / "JPEGImages" / f"{image_id}.jpg", quality=92)
         annotation = _annotation(objects, width, height)
         (root / "Annotations" / f"{image_id}.xml").write_bytes(annotation)
@@ -38,13 +45,15 @@ def write_shapes(root: Path, train: int, val: int, width: int = 256, height: int
 
 def _scene(
     random: np.random.Generator, width: int, height: int
-) -> tuple[Pixels, list[tuple[str, list[int]]]]:
+) -> tuple[Pixels, list[tuple[str, list[int]]], Array]:
+    """The image, its objects, and each pixel's object, numbered from 1."""
     blotches = random.integers(30, 130, (5, 6, 3), np.uint8)
     image = cv2.resize(blotches, (width, height), interpolation=cv2.INTER_CUBIC)
     for start, end in random.integers(0, (width, height), (6, 2, 2)).tolist():
         cv2.line(image, start, end, random.integers(0, 200, 3).tolist(), 3, cv2.LINE_AA)
 
     objects: list[tuple[str, list[int]]] = []
+    numbers = np.zeros((height, width), np.uint8)
     for _ in range(random.integers(2, 5)):
         name = str(random.choice(list(OUTLINES)))
         radii = random.uniform(0.14, 0.26) * min(width, height) * random.uniform(0.85, 1.15, 2)
@@ -55,7 +64,9 @@ def _scene(
             colour = random.permutation(np.r_[255, random.integers(120, 256), random.integers(256)])
             cv2.fillPoly(image, [points], colour.tolist(), cv2.LINE_AA)
             objects.append((name, box))
-    return (image + random.normal(0, 4, image.shape)).clip(0, 255).astype(np.uint8), objects
+            cv2.fillPoly(numbers, [points], len(objects))
+    noisy = (image + random.normal(0, 4, image.shape)).clip(0, 255).astype(np.uint8)
+    return noisy, objects, numbers
 
 
 def _annotation(objects: list[tuple[str, list[int]]], width: int, height: int) -> bytes:

@@ -64,6 +64,9 @@ class Splits:
     def has_training(self) -> bool:
         return bool(self.usual().keys() & TRAINING)
 
+    def has_list(self, name: str) -> bool:
+        return name in self._lists
+
     def all_but_test(self) -> str:
         if "trainval" in self.usual():
             return "trainval"

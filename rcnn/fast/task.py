@@ -1,7 +1,7 @@
 """What a step of Fast R-CNN, of an RPN, or of both together learns from an image."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,21 +17,22 @@ from rcnn.fast.targets import measure_targets
 from rcnn.features.maps import input_sizes
 from rcnn.features.pooled import ImageMaps
 from rcnn.images import box_scale, resize
+from rcnn.learning.gradients import Part, Rank
 from rcnn.learning.layers import SeededDropout, freeze_for_maps
-from rcnn.learning.loop import Part
 from rcnn.learning.losses import head_losses, rpn_losses
-from rcnn.learning.sampling import BACKGROUND, Objects, image_at, label_regions, sample
+from rcnn.learning.sampling import (
+    BACKGROUND,
+    IGNORED,
+    Example,
+    Objects,
+    image_at,
+    label_regions,
+    sample,
+)
 from rcnn.networks.backbones import adapt
 from rcnn.networks.inference import Normaliser
 from rcnn.networks.weights import Pretrained
 from rcnn.settings import Settings
-
-
-class Example(NamedTuple):
-    name: str
-    read: Callable[[], Any]  # its pixels if the backbone trains, or else its maps
-    objects: Callable[[], Objects]
-    proposals: Callable[[], Boxes] | None  # without them, the RPN supplies the head
 
 
 class Phase(NamedTuple):
@@ -106,9 +107,12 @@ class DetectorTask:
 
     def load(self, step: int) -> list[Part]:
         count = self.parts_per_step
-        return [self._part(place) for place in range(step * count, (step + 1) * count)]
+        places = range(step * count, (step + 1) * count)
+        own = places[Rank.own().share_of(count)]
+        # A rank that gets no image must still join in, so it repeats one for no weight.
+        return [self._part(place, 1 / count) for place in own] or [self._part(places[0], 0)]
 
-    def _part(self, place: int) -> Part:
+    def _part(self, place: int, weight: float) -> Part:
         settings, train = self.settings, self.settings.train
         example = self.examples[image_at(place, len(self.examples), train.seed)]
         random, read = np.random.default_rng([train.seed, place, 1]), example.read()
@@ -124,9 +128,8 @@ class DetectorTask:
             arrays = [self.normalise(resize(read, input_hw))]
         proposals = example.proposals() if example.proposals else None
         inputs = Inputs(arrays, image_hw, input_hw, example.objects(), proposals, random)
-        return Part(
-            [example.name], inputs.mirrored() if train.flip and random.random() < 0.5 else inputs
-        )
+        is_mirrored = train.flip and random.random() < 0.5
+        return Part([example.name], inputs.mirrored() if is_mirrored else inputs, weight)
 
     def losses(self, inputs: Inputs, device: torch.device) -> dict[str, Tensor]:
         maps = [torch.from_numpy(array).to(device).float() for array in inputs.arrays]
@@ -157,6 +160,8 @@ class DetectorTask:
     ) -> dict[str, Tensor]:
         rpn, gt_boxes = self.settings.rpn, inputs.objects.boxes * inputs.scale
         labels, nearest = label_anchors(anchors, gt_boxes, inputs.input_hw, rpn)
+        if inputs.objects.partial:
+            labels[labels == BACKGROUND] = IGNORED
         index = sample(labels, rpn.anchors, 0.5, inputs.random)
         positive = index[labels[index] > BACKGROUND]
         targets = encode(anchors[positive], gt_boxes[nearest[positive]])

@@ -54,6 +54,9 @@ class Table:
     def rows(self, layers: str, index: Array) -> Array:
         return np.hstack([self._some(layer, index) for layer in layers.split("+")])
 
+    def everything(self, layers: str) -> Array:
+        return np.hstack([self._all(layer) for layer in layers.split("+")])
+
     def project(self, layers: str, weights: Array) -> Array:
         matrices = [self._all(layer) for layer in layers.split("+")]
         blocks = np.split(

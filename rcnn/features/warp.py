@@ -14,6 +14,7 @@ from torch.nn.functional import grid_sample
 
 from rcnn.arrays import Array, Boxes
 from rcnn.boxes import centres, clip, from_centres, sides
+from rcnn.images import resize_labels
 
 
 class Warps(NamedTuple):
@@ -59,6 +60,17 @@ def warp_with_opencv(image: Array, warps: Warps) -> torch.Tensor:
     for crop, ((x1, y1, x2, y2), (left, top, right, bottom)) in zip(crops, rectangles, strict=True):
         cv2.resize(image[y1:y2, x1:x2], (right - left, bottom - top), crop[top:bottom, left:right])
     return torch.from_numpy(crops).permute(0, 3, 1, 2)
+
+
+def warp_masks(atoms: Array, members: Array, warps: Warps) -> torch.Tensor:
+    """(N, 1, size, size): 1 on each crop's own region, which holds those (N, atoms) `members`."""
+    crops = np.zeros((len(members), warps.size, warps.size), np.uint8)
+    rectangles = zip(crops, members, warps.source.tolist(), warps.target.tolist(), strict=True)
+    for crop, own, (x1, y1, x2, y2), (left, top, right, bottom) in rectangles:
+        crop[top:bottom, left:right] = own[
+            resize_labels(atoms[y1:y2, x1:x2], (bottom - top, right - left))
+        ]
+    return torch.from_numpy(crops)[:, None]
 
 
 def warp_with_torch(image: torch.Tensor, warps: Warps) -> torch.Tensor:

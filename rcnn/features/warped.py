@@ -9,8 +9,9 @@ from torch.nn.functional import adaptive_avg_pool2d
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.features import warp
 from rcnn.features.regions import RegionFeatures, Table
-from rcnn.images import fit
+from rcnn.images import fit, resize_labels
 from rcnn.networks.inference import Network
+from rcnn.proposals.masks import Masks
 from rcnn.settings import Features
 
 # Input pixels per batch. A CPU is quickest while a batch's maps stay in its cache.
@@ -29,8 +30,11 @@ class WarpedRegions:
         pixels = CPU_BATCH_PIXELS if network.on_cpu else GPU_BATCH_PIXELS
         self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
-    def __call__(self, image: Pixels, boxes: Boxes) -> dict[str, Array]:
-        """An (N, D) fp16 matrix per stored layer. A map is flattened by channel, row, column."""
+    def __call__(self, image: Pixels, boxes: Boxes, masks: Masks | None = None) -> dict[str, Array]:
+        """An (N, D) fp16 matrix per stored layer. A map is flattened by channel, row, column.
+
+        With the boxes' `masks`, all that lies outside a region takes the mean colour.
+        """
         network, settings = self.network, self.settings
         small, scale = fit(image, settings.max_pixels)
         pixels = network.normalise(small)
@@ -41,13 +45,17 @@ class WarpedRegions:
         source, target, size = warp.plan(
             boxes * scale, small.shape, settings.size, settings.padding, settings.warp
         )
+        atoms = resize_labels(masks.atoms, small.shape) if masks else None
         features = {
-            name: np.empty((len(boxes), self._width(name)), np.float16)
+            name: np.empty((len(boxes), self.width(name)), np.float16)
             for name in settings.stored_layers
         }
 
         def describe(batch: slice) -> None:
-            layers = network(crop(warp.Warps(source[batch], target[batch], size)))
+            crops = crop(warps := warp.Warps(source[batch], target[batch], size))
+            if masks and atoms is not None:
+                crops *= warp.warp_masks(atoms, masks.members(batch), warps).to(crops.device)
+            layers = network(crops)
             for name, matrix in features.items():
                 values = getattr(layers, name).float()
                 if name in self.grids:
@@ -60,5 +68,5 @@ class WarpedRegions:
     def regions(self, image: Pixels, boxes: Boxes) -> RegionFeatures:
         return Table(self(image, boxes))
 
-    def _width(self, layer: str) -> int:
+    def width(self, layer: str) -> int:
         return self.network.channels[layer] * self.grids.get(layer, 1) ** 2

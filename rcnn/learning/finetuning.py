@@ -1,6 +1,6 @@
 """Domain-specific fine-tuning: the network learns to classify regions (R-CNN, section 2.3)."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rcnn.arrays import Array, Boxes
+from rcnn.errors import RcnnError
 from rcnn.features import warp
 from rcnn.features.pooled import PooledRegions
 from rcnn.images import fit
+from rcnn.learning.gradients import Part, Rank
 from rcnn.learning.layers import SeededDropout, freeze_below, gaussian, seeded
-from rcnn.learning.loop import Part
-from rcnn.learning.sampling import BACKGROUND, Objects, image_at, label_regions
+from rcnn.learning.sampling import BACKGROUND, Example, image_at, label_regions
 from rcnn.networks.backbones import Dropout, adapt, with_fully_connected
 from rcnn.networks.inference import Normaliser
 from rcnn.networks.weights import Pretrained
@@ -26,11 +27,11 @@ REGIONS_PER_IMAGE = 32  # in an epoch
 SPARE_IMAGES = 64  # held beyond the pool, for the steps that are loaded ahead
 
 
-class RegionSource(NamedTuple):
-    name: str
-    read: Callable[[], Any]  # its pixels or its maps
-    objects: Callable[[], Objects]
-    proposals: Callable[[], Boxes]
+class Batch(NamedTuple):
+    regions: Tensor
+    labels: Tensor
+    random: Generator
+    within: tuple[slice, int]  # which of the step's regions these are, and how many it has
 
 
 class Finetuning:
@@ -41,11 +42,11 @@ class Finetuning:
     def __init__(
         self,
         pretrained: Pretrained,
-        sources: Sequence[RegionSource],
+        examples: Sequence[Example],
         classes: int,
         settings: Settings,
     ) -> None:
-        self.sources, self.settings, own = sources, settings, settings.finetune
+        self.examples, self.settings, own = examples, settings, settings.finetune
         self.backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
         self.backbone.to_channels_last()
         with torch.no_grad(), seeded(own.seed):
@@ -53,8 +54,8 @@ class Finetuning:
             self.softmax = gaussian(nn.Linear(width, classes + 1), 0.01)
         self.network: nn.Module = nn.ModuleList([self.backbone, self.softmax])
         self.unfreeze()
-        self.steps = own.steps(len(sources), own.regions / REGIONS_PER_IMAGE)
-        labelled = (self._labelled(number)[1] for number in range(len(sources)))
+        self.steps = own.steps(len(examples), own.regions / REGIONS_PER_IMAGE)
+        labelled = (self._labelled(number)[1] for number in range(len(examples)))
         self._counts = np.array([[len(kind) for kind in _by_kind(each)] for each in labelled])
         self._held = lru_cache(own.pool + SPARE_IMAGES)(self._open)
 
@@ -81,7 +82,7 @@ class Finetuning:
 
     def draw(self, step: int, random: Generator) -> Array:
         """Each region's image, its kind (0 is foreground), and its place among that kind."""
-        own, everything = self.settings.finetune, np.arange(len(self.sources))
+        own, everything = self.settings.finetune, np.arange(len(self.examples))
         pool = everything
         if 0 < own.pool < len(everything):
             first = step * own.regions // REGIONS_PER_IMAGE
@@ -100,37 +101,43 @@ class Finetuning:
 
     def load(self, step: int) -> list[Part]:
         random = np.random.default_rng([self.settings.finetune.seed, step, 1])
-        drawn = self.draw(step, random)
+        drawn, rank = self.draw(step, random), Rank.own()
+        if (count := len(drawn)) < rank.among:
+            raise RcnnError(
+                f"A step has {count} regions. Start fewer ranks, or raise finetune.regions."
+            )
+        own = rank.share_of(count)
+        drawn = drawn[np.argsort(drawn[:, 0], kind="stable")][own]
         names, pieces, labels = [], [], []
         for number in np.unique(drawn[:, 0]).tolist():
             kept, boxes, all_labels = self._held(number)
             kinds = _by_kind(all_labels)
             index = [kinds[kind][place] for _, kind, place in drawn[drawn[:, 0] == number]]
-            names.append(self.sources[number].name)
+            names.append(self.examples[number].name)
             pieces.append(self.inputs(kept, boxes[index]))
             labels.append(all_labels[index])
         inputs = torch.cat(pieces)
         if self.settings.finetune.flip:
-            mirrored = torch.from_numpy(random.random(len(inputs)) < 0.5)
+            mirrored = torch.from_numpy(random.random(count)[own] < 0.5)
             inputs[mirrored] = inputs[mirrored].flip(3)
-        return [Part(names, (inputs, torch.from_numpy(np.concatenate(labels)), random))]
+        batch = Batch(inputs, torch.from_numpy(np.concatenate(labels)), random, (own, count))
+        return [Part(names, batch, len(inputs) / count)]
 
-    def losses(
-        self, inputs: tuple[Tensor, Tensor, Generator], device: torch.device
-    ) -> dict[str, Tensor]:
-        regions, labels, random = inputs
-        dropout = SeededDropout(self.settings.finetune.dropout, random, device)
+    def losses(self, inputs: Batch, device: torch.device) -> dict[str, Tensor]:
+        regions, labels, random, within = inputs
+        dropout = SeededDropout(self.settings.finetune.dropout, random, device, within)
         logits = self.softmax(self.embed(regions.to(device), dropout))
         return {"class": functional.cross_entropy(logits.float(), labels.to(device))}
 
     def _labelled(self, number: int) -> tuple[Boxes, Array]:
-        source = self.sources[number]
-        objects = source.objects()
-        boxes = np.vstack([objects.boxes, source.proposals()])
+        example = self.examples[number]
+        assert example.proposals
+        objects = example.objects()
+        boxes = np.vstack([objects.boxes, example.proposals()])
         return boxes, label_regions(boxes, objects, self.settings.finetune)[0]
 
     def _open(self, number: int) -> tuple[Any, Boxes, Array]:
-        return self.keep(self.sources[number].read()), *self._labelled(number)
+        return self.keep(self.examples[number].read()), *self._labelled(number)
 
 
 def _by_kind(labels: Array) -> tuple[Array, Array]:

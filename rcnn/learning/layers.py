@@ -53,12 +53,21 @@ def freeze_for_maps(backbone: Backbone, names: Sequence[str], last_stages: int) 
 class SeededDropout:
     """With a generator of its own, so that threads cannot disturb each other's masks."""
 
-    def __init__(self, share: float, random: Generator, device: torch.device) -> None:
-        self._kept = 1 - share
+    def __init__(
+        self,
+        share: float,
+        random: Generator,
+        device: torch.device,
+        within: tuple[slice, int] | None = None,
+    ) -> None:
+        """Given some rows `within` a longer batch, it drops what it would of them there."""
+        self._kept, self._within = 1 - share, within
         self._generator = torch.Generator(device).manual_seed(int(random.integers(2**63)))
 
     def __call__(self, values: Tensor) -> Tensor:
         if self._kept == 1:
             return values
-        draws = torch.rand(values.shape, generator=self._generator, device=values.device)
+        rows, count = self._within or (slice(None), len(values))
+        shape = count, *values.shape[1:]
+        draws = torch.rand(shape, generator=self._generator, device=values.device)[rows]
         return values * ((draws < self._kept).to(values.dtype) / self._kept)

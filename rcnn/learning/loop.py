@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rcnn.arrays import Array
 from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
+from rcnn.learning.gradients import AcrossRanks, Objective, OnThreads, Part, Rank, Tally
 from rcnn.learning.optimiser import Optimiser, rate_share
 from rcnn.memory import keep_freed_memory
 from rcnn.networks.device import DTYPES, find_device, find_precision, use_cores
@@ -25,13 +26,6 @@ LOG_ROWS = 200  # at most; each is the mean of its steps
 NOTES = 10
 MAX_LOADERS = 16  # each holds a step's inputs
 NAMED = 8  # images in a message
-
-
-class Part(NamedTuple):
-    """A share of a step whose gradient is computed by itself."""
-
-    images: list[str]  # names, for messages
-    inputs: Any
 
 
 class Task(Protocol):
@@ -46,7 +40,7 @@ class Task(Protocol):
         """All that it learns outside the backbone."""
 
     def load(self, step: int) -> list[Part]:
-        """Called ahead of time, from several threads. The same step gives the same parts."""
+        """This rank's parts, always the same for a step. Called ahead, from several threads."""
 
     def losses(self, inputs: Any, device: torch.device) -> dict[str, Tensor]:
         """Called from several threads on a CPU, if a step has several parts."""
@@ -64,10 +58,10 @@ def fit(
         job.note(f"going on from step {first:,}")
     loaders = 1 if trainer.device.type == "cpu" else min(hardware.workers, MAX_LOADERS)
     batches = thread_map(task.load, range(first, task.steps), loaders, ahead=1)
-    with closing(batches), trainer.threads() as threads:
+    with closing(batches), trainer.differentiating() as differentiate:
         for step, parts in enumerate(batches, first):
             statistics = trainer.statistics()  # which the forward pass is about to change
-            losses = trainer.differentiate(parts, threads, step)
+            losses = trainer.take(*differentiate(parts), step)
             # Only now are these weights known to be good.
             job.checkpoint.offer(partial(trainer.state, statistics))
             trainer.update(step, losses)
@@ -83,6 +77,8 @@ class _Trainer:
         self.task, self.settings, self.hardware = task, settings, hardware
         self.device = find_device(hardware.device)
         self.precision = find_precision(hardware.precision, self.device)
+        if self.device.index is not None and self.device.type != "cpu":
+            torch.accelerator.set_device_index(self.device)  # where the ranks' messages pass
         task.network.to(self.device)
         self.weights = {n: p for n, p in task.network.named_parameters() if p.requires_grad}
         self.optimiser = Optimiser(
@@ -92,14 +88,24 @@ class _Trainer:
         keep_freed_memory()
 
     @contextmanager
-    def threads(self) -> Iterator[ThreadPoolExecutor]:
+    def differentiating(self) -> Iterator[OnThreads | AcrossRanks]:
         """On a CPU the parts run side by side, which beats splitting each small operation."""
-        workers, before = self.hardware.workers, torch.get_num_threads()
-        count = min(workers, self.task.parts_per_step) if self.device.type == "cpu" else 1
+        workers, before, alone = (
+            self.hardware.workers,
+            torch.get_num_threads(),
+            Rank.own().among == 1,
+        )
+        count = min(workers, self.task.parts_per_step) if alone and self.device.type == "cpu" else 1
+        objective = Objective(self.task.network, self._losses, self.optimiser.scaler.scale)
+        parameters = self.optimiser.parameters
         use_cores(workers // count)
         try:
             with ThreadPoolExecutor(count, "train", use_cores, (workers // count,)) as threads:
-                yield threads
+                yield (
+                    OnThreads(objective, parameters, threads)
+                    if alone
+                    else AcrossRanks(objective, parameters)
+                )
         except torch.OutOfMemoryError as error:
             raise RcnnError(
                 f"{self.device} runs out of memory in training. Free some, or lower maps.pixels "
@@ -108,30 +114,24 @@ class _Trainer:
         finally:
             torch.set_num_threads(before)
 
-    def differentiate(
-        self, parts: Sequence[Part], threads: ThreadPoolExecutor, step: int
+    def take(
+        self, parts: list[Tally], gradients: Iterable[Tensor | None], step: int
     ) -> dict[str, float]:
-        """Hand the mean gradient of the parts to the optimiser, and return their mean losses."""
-
-        def one(part: Part) -> tuple[dict[str, Tensor], Sequence[Tensor | None]]:
-            mixed = self.precision != "fp32"
-            with torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed):
-                losses = self.task.losses(part.inputs, self.device)
-            loss = self.optimiser.scaler.scale(torch.stack([*losses.values()]).sum() / len(parts))
-            return losses, torch.autograd.grad(loss, self.optimiser.parameters, allow_unused=True)
-
+        """Hand the gradients to the optimiser, and return the step's losses."""
         means: dict[str, float] = {}
-        totals: list[Tensor | None] = [None] * len(self.weights)
-        for part, (losses, gradients) in zip(parts, threads.map(one, parts), strict=True):
-            values = torch.stack([*losses.values()]).tolist()
-            if not all(map(math.isfinite, values)):
+        for part in parts:
+            if not all(map(math.isfinite, part.losses.values())):
                 raise self._diverged("loss", step, [part])
-            for name, value in zip(losses, values, strict=True):
-                means[name] = means.get(name, 0) + value / len(parts)
-            totals = list(map(_summed, totals, gradients))
-        if not self.optimiser.take(totals):
+            for name, value in part.losses.items():
+                means[name] = means.get(name, 0) + value * part.weight
+        if not self.optimiser.take(gradients):
             raise self._diverged("gradient", step, parts)
         return means
+
+    def _losses(self, inputs: Any) -> dict[str, Tensor]:
+        mixed = self.precision != "fp32"
+        with torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed):
+            return self.task.losses(inputs, self.device)
 
     def update(self, step: int, losses: dict[str, float]) -> None:
         share = rate_share(step, self.task.steps, self.settings)
@@ -139,7 +139,7 @@ class _Trainer:
         for name, value in {"rate": self.settings.rate * share, **losses}.items():
             self.history.setdefault(name, []).append(value)
 
-    def _diverged(self, what: str, step: int, parts: Sequence[Part]) -> RcnnError:
+    def _diverged(self, what: str, step: int, parts: Sequence[Tally]) -> RcnnError:
         images = list(dict.fromkeys(image for part in parts for image in part.images))
         others = f" and {len(images) - NAMED} more" if len(images) > NAMED else ""
         section = type(self.settings).__name__.lower()
@@ -186,9 +186,3 @@ class _Trainer:
         rows = {name: np.array(row) for name, row in self.history.items()}
         means = {name: [float(row[span].mean()) for span in spans] for name, row in rows.items()}
         return {"step": [int(span[-1]) + 1 for span in spans], **means}
-
-
-def _summed(total: Tensor | None, gradient: Tensor | None) -> Tensor | None:
-    if total is None or gradient is None:
-        return gradient if total is None else total
-    return total.add_(gradient)

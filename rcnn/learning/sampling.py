@@ -4,8 +4,9 @@ Every random choice follows from the seed and the step's number, so a resumed ru
 generator's state, and steps can be prepared in any order.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -20,6 +21,16 @@ BACKGROUND, IGNORED = 0, -1  # an object's label is its class's number plus one
 class Objects(NamedTuple):
     boxes: Boxes
     classes: Array
+    partial: bool = False  # there may be others, so nothing is known to be background
+
+
+class Example(NamedTuple):
+    """A training image, read when it is wanted."""
+
+    name: str
+    read: Callable[[], Any]  # its pixels or its cached maps
+    objects: Callable[[], Objects]
+    proposals: Callable[[], Boxes] | None  # without them, an RPN supplies the regions
 
 
 def image_at(place: int, images: int, seed: int) -> int:
@@ -36,7 +47,7 @@ def _shuffled(images: int, seed: int, epoch: int) -> Array:
 def label_regions(boxes: Boxes, objects: Objects, settings: Learning) -> tuple[Array, Array]:
     """Each box's label, and the index of the object that it overlaps most."""
     overlaps, nearest = match(boxes, objects.boxes)
-    labels = np.full(len(boxes), BACKGROUND)
+    labels = np.full(len(boxes), IGNORED if objects.partial else BACKGROUND)
     if len(objects.boxes):  # an image without any would otherwise teach nothing
         labels[overlaps < settings.background_overlap] = IGNORED
     near = overlaps >= settings.foreground_overlap

@@ -1,5 +1,6 @@
 """The device that torch works on, its precision, and the threads that feed it."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +20,18 @@ Result = TypeVar("Result")
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def find_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+def all_devices(names: str) -> list[str]:
+    """Those joined by commas. `auto`, or a kind with no number, is every accelerator."""
+    best = torch.accelerator.current_accelerator(check_available=True)
+    if best and names in ("auto", best.type) and (count := torch.accelerator.device_count()) > 1:
+        return [f"{best.type}:{number}" for number in range(count)]
+    return [str(best or "cpu")] if names == "auto" else [name.strip() for name in names.split(",")]
+
+
+def find_device(names: str) -> torch.device:
+    """The first of them, or under torchrun this rank's."""
+    devices = all_devices(names)
+    name = devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)]
     try:
         torch.zeros(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import cv2
 import numpy as np
 
 from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.images import resize_labels
 from rcnn.jit import compiled
 from rcnn.proposals.search import grouped, listed, rank
 
@@ -43,17 +43,13 @@ class Masks:
 
     def tally(self, labels: Array, count: int) -> Array:
         """(atoms, count): the pixels of each atom that have each label, in a map of any size."""
-        pairs = resized(self.atoms, labels.shape).astype(np.int64) * count + labels
+        pairs = resize_labels(self.atoms, labels.shape).astype(np.int64) * count + labels
         return np.bincount(pairs.ravel(), minlength=len(self.sizes) * count).reshape(-1, count)
 
     @cached_property
     def sizes(self) -> Array:
         """Of the atoms."""
         return np.bincount(self.atoms.ravel())
-
-
-def resized(labels: Array, new_hw: tuple[int, ...]) -> Array:
-    return cv2.resize(labels, new_hw[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def search_masks(image: Pixels, mode: str, seed: int) -> Masks:
@@ -84,40 +80,50 @@ def search_masks(image: Pixels, mode: str, seed: int) -> Masks:
 def _runs(parts: Array) -> Array:
     """(2R - 1, 2): each region's first place and the one after its last."""
     count = len(parts) + 1
-    lengths = np.ones(2 * count - 1, np.int32)
-    for merge, (a, b) in enumerate(parts):
-        lengths[count + merge] = lengths[a] + lengths[b]
-    firsts = np.zeros_like(lengths)
-    for merge in range(count - 2, -1, -1):
-        a, b = parts[merge]
-        firsts[a], firsts[b] = firsts[count + merge], firsts[count + merge] + lengths[a]
-    return np.stack((firsts, firsts + lengths), axis=1)
+    runs, lengths = np.zeros((2 * count - 1, 2), np.int32), np.ones(2 * count - 1, np.int32)
+    for merge in range(count - 1):
+        lengths[count + merge] = lengths[parts[merge, 0]] + lengths[parts[merge, 1]]
+    for region in range(2 * count - 2, -1, -1):
+        runs[region, 1] = runs[region, 0] + lengths[region]
+        if region >= count:
+            a, b = parts[region - count]
+            runs[a, 0], runs[b, 0] = runs[region, 0], runs[region, 0] + lengths[a]
+    return runs
+
+
+@compiled
+def _add(total: Array, values: Array, sign: int) -> None:
+    for i in range(len(total)):
+        total[i] += sign * values[i]
 
 
 @compiled
 def _totals(spans: Array, places: Array, values: Array) -> Array:
-    totals = np.empty((len(spans), values.shape[1]), np.float32)
+    totals = np.zeros((len(spans), values.shape[1]))
     for hierarchy, own in enumerate(places):
         before = np.zeros((own.max() + 2, values.shape[1]))
         for atom, place in enumerate(own):
-            before[place + 1] += values[atom]
+            _add(before[place + 1], values[atom], 1)
         for place in range(1, len(before)):
-            before[place] += before[place - 1]
-        for region in np.flatnonzero(spans[:, 0] == hierarchy):
-            totals[region] = before[spans[region, 2]] - before[spans[region, 1]]
-    return totals
+            _add(before[place], before[place - 1], 1)
+        for region, (owner, first, end) in enumerate(spans):
+            if owner == hierarchy:
+                _add(totals[region], before[end], 1)
+                _add(totals[region], before[first], -1)
+    return totals.astype(np.float32)
 
 
 @compiled
 def _shared_out(spans: Array, places: Array, values: Array) -> Array:
-    sums = np.zeros((places.shape[1], values.shape[1]), np.float32)
+    sums = np.zeros((places.shape[1], values.shape[1]))
     for hierarchy, own in enumerate(places):
         at = np.zeros((own.max() + 2, values.shape[1]))
-        for region in np.flatnonzero(spans[:, 0] == hierarchy):
-            at[spans[region, 1]] += values[region]
-            at[spans[region, 2]] -= values[region]
+        for region, (owner, first, end) in enumerate(spans):
+            if owner == hierarchy:
+                _add(at[first], values[region], 1)
+                _add(at[end], values[region], -1)
         for place in range(1, len(at)):
-            at[place] += at[place - 1]
+            _add(at[place], at[place - 1], 1)
         for atom, place in enumerate(own):
-            sums[atom] += at[place]
-    return sums
+            _add(sums[atom], at[place], 1)
+    return sums.astype(np.float32)

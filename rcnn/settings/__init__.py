@@ -22,6 +22,7 @@ from rcnn.settings.sections import (
     Pooling,
     Propose,
     Report,
+    Segment,
     Svm,
 )
 
@@ -40,6 +41,7 @@ __all__ = [
     "Propose",
     "Report",
     "Rpn",
+    "Segment",
     "Settings",
     "Svm",
     "Train",
@@ -64,13 +66,14 @@ class Settings(Section):
     rpn: Rpn = Rpn()
     train: Train = Train()
     detect: Detect = Detect()
+    segment: Segment = Segment()
     evaluate: Evaluate = Evaluate()
     report: Report = Report()
 
     @property
     def is_fast(self) -> bool:
         """Whether this is Fast R-CNN, with or without an RPN."""
-        return self.head.method == "fast-rcnn"
+        return self.head.method == "fast-rcnn" and not self.segment.enabled
 
     @property
     def trains_rpn(self) -> bool:
@@ -93,7 +96,7 @@ class Settings(Section):
     def for_stages(self, detail: int) -> Self:
         """These settings with nothing left to work out.
 
-        `detail` is multiplied in, Fast R-CNN's one head reads one layer, and a backbone that
+        `detail` is multiplied in, a lone head reads one layer, and a backbone that
         trains is never quantised.
         """
         sections = {
@@ -102,11 +105,11 @@ class Settings(Section):
             )
             for name, section in self
         }
-        if self.is_fast:
+        if self.is_fast or self.segment.enabled:
             one_layer = {"box_layer": self.features.layer}
             sections["features"] = sections["features"].model_copy(update=one_layer)
-            if self.train.unfreeze:
-                sections["maps"] = sections["maps"].model_copy(update={"int8": False})
+        if self.is_fast and self.train.unfreeze:
+            sections["maps"] = sections["maps"].model_copy(update={"int8": False})
         return self.model_copy(update=sections | {"images": Images()})
 
     def flat(self) -> dict[str, Any]:

@@ -59,6 +59,8 @@ Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
 def names_a_file(key: str, value: Any) -> bool:
     if not isinstance(value, str) or not value:
         return False
+    if key == "data.partly_labelled":
+        return value.endswith(".txt")
     looks_like_path = "/" in value or value.endswith(WEIGHTS_SUFFIXES)
     return key == "propose.file" or (key == "features.backbone" and looks_like_path)
 

@@ -16,6 +16,17 @@ def _in(section: str, keys: str) -> tuple[str, ...]:
 WARPING = _in("features", "size padding warp pool max_pixels")
 SEARCH = _in("propose", "mode overlap max_pixels min_pixels seed")
 NETWORK = *_in("head", "neck blocks width shared_boxes targets"), "train.", "detect.svd"
+DETECTING = (
+    *("finetune.", "pooling.", "head.", "svm.", "bbox.", "rpn.", "train.", "detect."),
+    *(
+        "data.partly_",
+        "propose.file",
+        "features.box_layer",
+        "evaluate.metric",
+        "evaluate.overlap",
+        "report.similar",
+    ),
+)
 IDLE_WITH = {
     "features.method=warp": ("maps.", "pooling."),
     "features.method=map": (*WARPING, "finetune.unfreeze"),
@@ -37,9 +48,15 @@ IDLE_WITH = {
 
 def idle(settings: Settings) -> dict[str, tuple[str, ...]]:
     """The beginnings of the settings that nothing reads, by the choice that makes it so."""
+    if settings.segment.enabled:
+        by_features = f"features.method={settings.features.method}"
+        return {"segment.enabled=true": DETECTING, by_features: IDLE_WITH[by_features]}
     sections = "features", "head", "propose"
     choices = (f"{name}.method={getattr(settings, name).method}" for name in sections)
     found = {choice: IDLE_WITH[choice] for choice in choices}
+    found["segment.enabled=false"] = _in("segment", "features target ridge balance paste")
+    if settings.is_fast and settings.train.unfreeze:
+        found["a backbone that trains"] = ("maps.int8",)
     if settings.is_fast and settings.features.layer == "fc7":
         found["features.layer=fc7"] = ("head.width",)
     if settings.is_fast and not settings.head.neck:
@@ -53,9 +70,21 @@ def idle(settings: Settings) -> dict[str, tuple[str, ...]]:
 
 
 def conflicts(settings: Settings) -> Iterator[str]:
+    if settings.segment.enabled:
+        yield from _of_segmentation(settings)
+        return
     if settings.detect.rescore and settings.features.method != "map":
         yield "detect.rescore needs features.method=map"
     yield from (_of_fast_rcnn if settings.is_fast else _of_linear_heads)(settings)
+
+
+def _of_segmentation(settings: Settings) -> Iterator[str]:
+    if settings.propose.method != "selective-search":
+        yield "Segmentation needs masks, which only propose.method=selective-search has"
+    if settings.finetune.enabled:
+        yield "Segmentation needs finetune.enabled=false"
+    if settings.features.method == "map" and "fc" in settings.features.layer:
+        yield "Segmentation on maps reads features.layer=pool4, pool5 or pool4+pool5"
 
 
 def _of_fast_rcnn(settings: Settings) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The settings of the data, proposals, features, linear heads, detection and scoring."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -32,6 +32,10 @@ class Data(Section):
     )
     background: bool = setting(False, "Use images that have no XML, as images with no objects.")
     skip_bad: bool = setting(False, "Leave out faulty images instead of stopping; `--skip-bad`.")
+    partly_labelled: str = setting(
+        "", "A split or `.txt` list whose images add their objects to training, but no negatives."
+    )
+    partly_per_class: Count = setting(1000, "The most of those objects for a class; 0 for all.")
 
 
 class Images(Section):
@@ -160,6 +164,7 @@ class Svm(Section):
     refit_after: Count = setting(2000, "A class is refitted once more negatives have arrived.")
     round_images: AtLeastOne = setting(16, "Images mined between looks at which classes to refit.")
     max_negatives: Count = setting(10_000, "A class keeps this many of its hardest; 0 for all.")
+    mining_images: Count = setting(0, "Negatives come from this many training images; 0 for all.")
     passes: AtLeastOne = setting(1, "Mining passes over the training images.")
     folds: Annotated[int, Field(ge=2)] = setting(3, "Held-out folds for calibrating the scores.")
 
@@ -207,9 +212,26 @@ class Detect(Section):
     )
 
 
+class Segment(Section):
+    FEATURES: ClassVar = "full", "fg", "full+fg"
+
+    enabled: bool = setting(False, "Label pixels instead of finding boxes, as `rcnn segment` does.")
+    features: Literal["full", "fg", "full+fg"] = setting(
+        "full+fg", "What the model reads: a region's box, its own pixels, or both."
+    )
+    target: Literal["share", "iou"] = setting(
+        "share", "Learn the share of a region that is of a class, or its IoU with the best object."
+    )
+    ridge: Positive = setting(0.003, "The penalty on the regressors.")
+    balance: Overlap = setting(0.5, "Weigh a class by its rarity to this power.")
+    paste: Literal["vote", "top"] = setting(
+        "vote", "A pixel takes the mean of its regions, or only the best three are painted."
+    )
+
+
 class Evaluate(Section):
-    metric: Literal["11-point", "area"] = setting(
-        "11-point", "VOC's AP up to 2009, or its area under the curve from 2010."
+    metric: Literal["11-point", "area", "ilsvrc"] = setting(
+        "11-point", "VOC's AP up to 2009, its area under the curve from 2010, or ILSVRC's rule."
     )
     overlap: Annotated[float, Field(gt=0, le=1)] = setting(0.5, "The least overlap of a hit.")
     allow_trained: bool = setting(False, "Score even on images that were trained on.")

@@ -32,23 +32,27 @@ class TrainedSvms(NamedTuple):
 
 
 def train_svms(
-    images: Sequence[Opener], classes: int, layers: str, settings: Svm, job: Job = PLAIN_JOB
+    images: Sequence[Opener],
+    classes: int,
+    layers: str,
+    settings: Svm,
+    job: Job = PLAIN_JOB,
+    mined: Sequence[int] | None = None,
 ) -> TrainedSvms:
-    """Progress is reported `passes + 1` times per image.
+    """Every image gives positives, and those numbered in `mined`, by default all, give negatives.
 
+    Progress is reported for each image, and again each time that it is mined.
     A class without positives or without negatives gets no SVM: it scores minus infinity.
     """
-    workers, rounds = (
-        job.workers,
-        list(_rounds(len(images), settings.round_images)) * settings.passes,
-    )
+    workers, mined = job.workers, range(len(images)) if mined is None else mined
+    rounds = list(_rounds(mined, settings.round_images)) * settings.passes
     if saved := job.checkpoint.restore():
         scaled, done = Scaled(layers, saved["factors"]), int(saved["rounds"][0])
         sets = [WorkingSet.restored(saved, str(k), settings) for k in range(classes)]
         for _ in chain(images, *rounds[:done]):
             job.progress()
     else:
-        scaled, done = scale_to_norm(images, layers, settings.norm, workers), 0
+        scaled, done = scale_to_norm([images[n] for n in mined], layers, settings.norm, workers), 0
         sets = list(_seeded_with_positives(images, classes, scaled, settings, job))
     del saved
 
@@ -66,7 +70,7 @@ def train_svms(
             job.progress()
             if sum(each.waiting_bytes for each in sets) > MAX_WAITING_BYTES:
                 _refit([each for each in sets if each.is_due(last_call=False)], workers)
-        _refit([s for s in sets if s.is_due(last_call=numbers.stop == len(images))], workers)
+        _refit([s for s in sets if s.is_due(last_call=numbers[-1] == mined[-1])], workers)
         done += 1
         job.checkpoint.offer(state)
 
@@ -83,12 +87,12 @@ def _refit(due: list[WorkingSet], workers: int) -> None:
         return_freed_memory()
 
 
-def _rounds(images: int, longest: int) -> Iterator[range]:
+def _rounds(numbers: Sequence[int], longest: int) -> Iterator[Sequence[int]]:
     """Image numbers in rounds that start short, while nearly every negative is hard."""
     start = 0
-    while start < images:
-        stop = min(start + min(max(start, 1), longest), images)
-        yield range(start, stop)
+    while start < len(numbers):
+        stop = start + min(max(start, 1), longest)
+        yield numbers[start:stop]
         start = stop
 
 

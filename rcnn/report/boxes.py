@@ -1,10 +1,7 @@
-"""Putting the report together."""
+"""The report of a detector."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from rcnn.analysis.diagnosis import OVERLAPS, Diagnosis
 from rcnn.analysis.errors import TYPES
@@ -13,49 +10,45 @@ from rcnn.analysis.negatives import Negative
 from rcnn.arrays import Pixels
 from rcnn.dataset.sample import Sample
 from rcnn.report import galleries, plots
+from rcnn.report.html import About, render
 from rcnn.settings import THRESHOLD
 
 MAX_CLASSES = 1000  # listed, from the worst
-MAX_TEXT = 80  # characters of a name
 
 
-class About(NamedTuple):
-    """The run, in words and plain numbers."""
-
-    datasets: list[str]
-    recipe: str
-    train_split: str
-    train_images: int
-    test_split: str
-    test: Sequence[Sample]
+class Training(NamedTuple):
     examples: Mapping[str, int]  # training objects by class
     detail: int
-    settings: Mapping[str, str]
-    stages: Sequence[Mapping[str, Any]]  # name, bytes, and the timing if there is one
     losses: Mapping[str, Mapping[str, Sequence[float]]]  # by stage
     fits: Sequence[Any]  # by class, if SVMs were mined
 
 
 def page(
     about: About,
+    training: Training,
     diagnosis: Diagnosis,
     before_regression: Diagnosis | None,
     negatives: Mapping[str, Sequence[Negative]],
     read: Callable[[Sample], Pixels],
     workers: int,
 ) -> str:
-    charts = {f"{stage} loss": plots.losses(log) for stage, log in about.losses.items()}
-    if about.fits:
-        charts["Negatives in each SVM's fit"] = plots.mining(about.fits, 1, "negatives held")
-        charts["Each SVM's objective"] = plots.mining(about.fits, 2, "objective")
-    parts: dict[str, Any] = {"about": about, "training": charts, "diagnosis": diagnosis}
+    charts = {f"{stage} loss": plots.losses(log) for stage, log in training.losses.items()}
+    if training.fits:
+        charts["Negatives in each SVM's fit"] = plots.mining(training.fits, 1, "negatives held")
+        charts["Each SVM's objective"] = plots.mining(training.fits, 2, "objective")
+    parts: dict[str, Any] = {
+        "about": about,
+        "training": training,
+        "charts": charts,
+        "diagnosis": diagnosis,
+    }
     if diagnosis.scored:
         before = [before_regression.map_at(o) for o in OVERLAPS] if before_regression else None
         classes = _classes(about, diagnosis, before_regression, negatives)
         shown = (p for each in classes for gallery in each["galleries"].values() for p in gallery)
         galleries.paint(shown, read, workers)
         parts |= {
-            "findings": findings(diagnosis, about.examples, about.detail),
+            "findings": findings(diagnosis, training.examples, training.detail),
             "classes": classes,
             "before": before_regression,
             "by_overlap": plots.by_overlap(diagnosis, before),
@@ -70,7 +63,7 @@ def page(
                 for trait, aps in diagnosis.sensitivity.items()
             },
         }
-    return _template().render(parts, types=TYPES, threshold=THRESHOLD)
+    return render("boxes.html", **parts, types=TYPES, threshold=THRESHOLD)
 
 
 def _classes(
@@ -102,20 +95,3 @@ def _classes(
             }
         )
     return rows
-
-
-def _template() -> Any:
-    environment = Environment(
-        loader=PackageLoader("rcnn.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": lambda share: f"{100 * share:.1f}",
-        "commas": "{:,}".format,
-        "short": lambda text: text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…",
-        "inline": lambda svg: Markup(svg[svg.index("<svg") :]),
-    }
-    return environment.get_template("report.html")

@@ -1,0 +1,59 @@
+"""VOC's indexed PNGs: reading, writing and painting them."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from rcnn.arrays import Array, Pixels
+from rcnn.dataset.masks import VOID
+from rcnn.errors import RcnnError
+from rcnn.images import opened
+
+OPACITY = 0.6
+
+
+def _palette() -> Array:
+    """A value's bits are dealt out to red, green and blue in turn, from their highest down."""
+    bits = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
+    return (bits * [[128], [64], [32]]).sum(1).astype(np.uint8)
+
+
+PALETTE = _palette()
+
+
+def read_label_map(path: str, colours: Sequence[tuple[int, ...]] = ()) -> Array:
+    """(H, W) uint8. One saved in colour is looked up in `colours`, or else in VOC's palette."""
+    with opened(path) as (picture, _):
+        if picture.mode in ("P", "L", "1"):
+            return np.asarray(picture).astype(np.uint8)
+        pixels = np.asarray(picture.convert("RGB"))
+    found, places = np.unique(pixels.astype(np.int32) @ [1 << 16, 1 << 8, 1], return_inverse=True)
+    values = {tuple(PALETTE[VOID].tolist()): VOID}
+    values |= {tuple(colour): n for n, colour in enumerate(colours or PALETTE.tolist())}
+    try:
+        return np.array([values[tuple(rgb.to_bytes(3))] for rgb in found.tolist()], np.uint8)[
+            places
+        ]
+    except KeyError as error:
+        raise RcnnError(
+            f"{path} has the colour {error}, which is no class's. Save it as an indexed PNG, "
+            "without smoothing, or list the colours in labelmap.txt."
+        ) from error
+
+
+def indexed(labels: Array) -> Image.Image:
+    """To be saved as a PNG."""
+    picture = Image.fromarray(labels)
+    picture.putpalette(PALETTE.tobytes())
+    return picture
+
+
+def overlay(image: Pixels, labels: Array) -> Pixels:
+    """The image with each class tinted in its colour, and outlined."""
+    picture = cv2.addWeighted(PALETTE[labels], OPACITY, image, 1 - OPACITY, 0)
+    picture[labels == 0] = image[labels == 0]
+    width = 1 + max(image.shape) // 1000
+    picture[cv2.erode(labels, np.ones((2 * width + 1,) * 2, np.uint8)) != labels] = 255
+    return picture

@@ -1,0 +1,134 @@
+"""How much of a class each region is, and the ridge regressors that learn to tell."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, cho_factor, cho_solve
+
+from rcnn.arrays import Array
+from rcnn.dataset.masks import VOID
+from rcnn.features.masked import Described
+from rcnn.features.regions import Linear
+from rcnn.parallel import stop_if_unwanted, thread_map
+from rcnn.proposals.masks import Masks
+from rcnn.settings import Segment
+from rcnn.training import Job
+
+FOLDS = 4  # image n belongs to fold n mod 4
+ROUNDING = 1e-4
+
+
+class Truth(NamedTuple):
+    classes: Array  # (H, W) labels, or VOID
+    objects: Array  # likewise, but with a number for each object
+
+    def pixels(self, masks: Masks, labels: int) -> Array:
+        """(atoms, labels) counts, without the void ones."""
+        return masks.tally(np.minimum(self.classes, labels), labels + 1)[:, :-1]
+
+
+class Example(NamedTuple):
+    masks: Masks
+    described: Described
+    truth: Truth
+
+
+def shares(masks: Masks, truth: Truth, labels: int) -> Array:
+    """(N, labels): the share of each region's pixels that has each label."""
+    totals = masks.totals(truth.pixels(masks, labels))
+    return totals / totals.sum(1, keepdims=True).clip(1)
+
+
+def object_overlaps(masks: Masks, truth: Truth) -> tuple[Array, Array]:
+    """(N, objects) intersections over union, and each object's label."""
+    keys = truth.classes.astype(np.int32) << 8 | truth.objects
+    keys, numbers = np.unique(keys, return_inverse=True)
+    pixels = masks.tally(numbers, len(keys))[:, keys >> 8 != VOID]
+    labels = keys[keys >> 8 != VOID] >> 8
+    shared = masks.totals(pixels)
+    union = shared.sum(1, keepdims=True) + pixels.sum(0) - shared
+    return (shared / union.clip(1))[:, labels > 0], labels[labels > 0]
+
+
+def best_overlaps(masks: Masks, truth: Truth, labels: int) -> Array:
+    """(N, labels): each region's IoU with the object of each class that it fits best."""
+    overlaps, owners = object_overlaps(masks, truth)
+    best = np.zeros((labels, len(overlaps)), np.float32)
+    np.maximum.at(best, owners, overlaps.T)
+    return best.T
+
+
+def label_weights(pixels: Array, balance: float) -> Array:
+    """From the labels' counts: 1 for the commonest, and more for the rarer."""
+    return (pixels.max() / pixels.clip(1)) ** balance
+
+
+class Regressors(NamedTuple):
+    """Each maps a region's `full` and `fg`, side by side, to its overlap with every class."""
+
+    of_all: Linear
+    held_out: list[Linear]  # for each fold, from the other folds' images
+
+
+def train_overlaps(
+    images: Sequence[Callable[[], Example]], weights: Array, settings: Segment, job: Job
+) -> Mapping[str, Regressors]:
+    """For each of the three features. Only sums of products are held, never the rows."""
+
+    widths = [half.shape[1] for half in images[0]().described]
+    columns = dict(zip(("full", "fg"), np.split(np.arange(sum(widths)), widths[:1]), strict=True))
+
+    def add_up(fold: int) -> _Sums:
+        sums = _Sums(sum(widths) + 1, len(weights) - 1)
+        for read in images[fold::FOLDS]:
+            stop_if_unwanted()
+            sums.add(read(), weights, settings.target)
+            job.progress()
+        return sums
+
+    folds = list(thread_map(add_up, range(min(FOLDS, len(images))), job.workers))
+
+    def fit(features: str) -> Regressors:
+        held_out = (folds[:n] + folds[n + 1 :] or folds for n in range(len(folds)))
+        used = np.concatenate([*(columns[name] for name in features.split("+")), [sum(widths)]])
+        first, *others = (_ridge(some, used, settings.ridge) for some in (folds, *held_out))
+        return Regressors(first, others)
+
+    return dict(zip(Segment.FEATURES, thread_map(fit, Segment.FEATURES, job.workers), strict=True))
+
+
+class _Sums:
+    """XᵀX, in its upper triangle, and XᵀY. X ends with a constant 1."""
+
+    def __init__(self, columns: int, classes: int) -> None:
+        self.gram = np.zeros((columns, columns), np.float32, "F")
+        self.cross = np.zeros((columns, classes))
+
+    def add(self, example: Example, label_weights: Array, target: str) -> None:
+        masks, described, truth = example
+        if not len(masks.boxes):
+            return
+        share = shares(masks, truth, len(label_weights))
+        targets = share if target == "share" else best_overlaps(masks, truth, len(label_weights))
+        # Images weigh the same, however many regions they have.
+        root = np.sqrt(share @ label_weights / len(share)).astype(np.float32)[:, None]
+        inputs = np.hstack([*described, np.ones_like(root)]) * root
+        self.gram = blas.ssyrk(1, inputs.T, 1, self.gram, overwrite_c=True)
+        self.cross += inputs.T @ (targets[:, 1:] * root)
+
+
+def _ridge(folds: Sequence[_Sums], used: Array, penalty: float) -> Linear:
+    """From the `used` columns, of which the constant is the last. The others' weights are zero."""
+    gram = np.zeros((len(used), len(used)), order="F")
+    for each in folds:
+        gram += each.gram if len(used) == len(each.gram) else each.gram[np.ix_(used, used)]
+    # The penalty is that for rows scaled to a mean square length of 1.
+    squared_length = gram.diagonal()[:-1].sum() / (gram[-1, -1] or 1) or 1
+    penalties = np.append(np.full(len(used) - 1, squared_length), 1)
+    # Sums in single precision need a little more where features repeat each other.
+    gram[np.diag_indices(len(used))] += penalty * penalties + ROUNDING * gram.diagonal()
+    cross = np.sum([each.cross for each in folds], axis=0)
+    weights = np.zeros(cross.shape, np.float32)
+    weights[used] = cho_solve(cho_factor(gram, overwrite_a=True), cross[used])
+    return Linear(weights[:-1], weights[-1])
