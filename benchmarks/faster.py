@@ -10,6 +10,7 @@ import torch
 
 from benchmarks import torchvision_peers
 from benchmarks.measure import rcnn, seconds_each
+from benchmarks.torchvision_peers import as_tensor
 from rcnn import Detector
 from rcnn.detection import suppress
 from rcnn.fast.inference import FastLayers
@@ -44,10 +45,6 @@ RESNET = read_recipe("paper-faster") | {
 }
 
 
-def as_tensor(image):
-    return torch.from_numpy(image).permute(2, 0, 1) / 255
-
-
 def compared(what, ours, theirs):
     print(f"{what}: {ours:.3f} s against {theirs:.3f} s, {theirs / ours:.1f}×", flush=True)
 
@@ -71,7 +68,8 @@ def steps(run):
 
     def their_step(pair):
         targets = [
-            {"boxes": torch.tensor(b), "labels": torch.tensor(c + 1)} for b, c in map(objects, pair)
+            {"boxes": torch.tensor(b), "labels": torch.tensor(c + 1)}
+            for b, c, _ in map(objects, pair)
         ]
         sum(model([as_tensor(sample.read()) for sample in pair], targets).values()).backward()
         optimiser.step()

@@ -1,13 +1,11 @@
 """A whole run from an empty cache, then the reruns that a user would make: `make bench-full`."""
 
 import argparse
-import os
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.measure import rcnn, yardstick
+from benchmarks.measure import make, rcnn, yardstick
 from rcnn import open_dataset
 from rcnn_cli.recipe import find_recipe, read_recipe, resolve
 from stages.selection import SEGMENTATION_SPLITS
@@ -46,20 +44,14 @@ def main():
         f"peak memory: {cold['peak_gb']:.2f} GB; cache: {stored / len(samples) / 1e6:.2f} MB/image"
     )
 
-    print(f"`make all` with nothing to do: {min(idle_seconds(out) for _ in range(5)):.2f} s")
+    idle = min(make("all", OUT=out)["seconds"] for _ in range(5))
+    print(f"`make all` with nothing to do: {idle:.2f} s")
     shutil.copytree(out, work / "tweaked")
     key, value = next(TWEAKS[stage] for stage in cold["printed"]["stages"] if stage in TWEAKS)
     tweak = rcnn("evaluate", "--out", work / "tweaked", "--set", f"{key}={value}")
     print(
         f"after {key}: {tweak['seconds']:.1f} s, {tweak['seconds'] / cold['seconds']:.1%} of cold"
     )
-
-
-def idle_seconds(out):
-    bare = {"PATH": os.environ["PATH"]}  # an enclosing make's variables would become options
-    started = time.perf_counter()
-    subprocess.run(["make", "all", f"OUT={out}"], check=True, capture_output=True, env=bare)
-    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 
+from rcnn import open_dataset
 from rcnn.parallel import usable_cores
 from rcnn.proposals.opencv import unordered_search
 from stages.stage import spread
@@ -45,6 +46,17 @@ def yardstick(samples):
     return opencv_seconds(samples) * len(samples) / usable_cores()
 
 
+def sample_lists(voc, images, folder):
+    """The options for a run on about that many images, taken evenly from both splits."""
+    dataset, options = open_dataset(voc), [f"--voc={voc}"]
+    splits = [dataset.split(name) for name in dataset.splits.defaults()]
+    for side, samples in zip(("train", "test"), splits, strict=True):
+        count = max(round(images * len(samples) / sum(map(len, splits))), 1)
+        (folder / f"{side}.txt").write_text("\n".join(s.id for s in spread(samples, count)))
+        options.append(f"--{side}-split={folder / side}.txt")
+    return options
+
+
 def rcnn(*arguments):
     """Run a command: the JSON that it "printed", its wall "seconds" and its "peak_gb" of memory."""
     command = [Path(sys.executable).with_name("rcnn"), *map(str, arguments), "--json"]
@@ -57,3 +69,13 @@ def rcnn(*arguments):
     seconds = time.perf_counter() - started
     peak_gb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     return {"printed": json.loads(printed), "seconds": seconds, "peak_gb": peak_gb}
+
+
+def make(target, **variables):
+    """Run a target, for its wall "seconds"."""
+    # An enclosing make's variables would become options.
+    bare = {"PATH": os.environ["PATH"], "HOME": os.environ["HOME"]}
+    command = ["make", target, *(f"{name}={value}" for name, value in variables.items())]
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, env=bare)
+    return {"seconds": time.perf_counter() - started}

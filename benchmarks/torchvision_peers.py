@@ -19,6 +19,10 @@ from rcnn.results import ClassResults
 RATIOS = ((0.5, 1.0, 2.0),)
 
 
+def as_tensor(image):
+    return torch.from_numpy(image).permute(2, 0, 1) / 255
+
+
 def default_model():
     """With random weights, which do the same work up to the last NMS."""
     return torchvision.models.detection.fasterrcnn_resnet50_fpn(weights_backbone=None).eval()

@@ -1,10 +1,21 @@
-"""Tuning glibc's allocator, which otherwise costs a network time and the next stage memory."""
+"""Tuning glibc's allocator and Python's collector, whose defaults cost time and memory."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 TOP_PAD, MMAP_THRESHOLD = -2, -3  # from malloc.h
 LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def spare_the_collector() -> None:
+    """For a command. Importing torch makes a million objects that are never garbage.
+
+    Searching them over and over, and once more at exit, would take longer than a detection.
+    """
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

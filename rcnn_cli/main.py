@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from rcnn.errors import RcnnError
+from rcnn.memory import spare_the_collector
 from rcnn_cli.compare import compare
 from rcnn_cli.data_commands import cache, check, download
 from rcnn_cli.predict import predict
@@ -26,6 +27,7 @@ class Commands(click.Group):
         return list(self.commands)  # in the order of the work
 
     def invoke(self, ctx: click.Context) -> Any:
+        spare_the_collector()
         terminal = ctx.obj = Terminal()
         try:
             with ranks.joined() as is_leader:

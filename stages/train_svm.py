@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class TrainSvm(Trainer):
     name = "train-svm"
-    version = 2
+    version = 3
     head = "svms"
 
     def settings(self) -> dict[str, Any]:

@@ -63,12 +63,13 @@ def from_file(path: Path, architecture: str = "") -> Pretrained:
     state, notes = _read(path)
     named = architecture or notes.get("architecture")
     for name in [_qualified(named)] if named else map(_qualified, COMMON):
-        with torch.device("meta"):
-            if not _fits(state, _build(name).model):
-                continue
-        empty = _build(name)
-        empty.model.load_state_dict(_without_classifier(state), strict=False)
-        return empty._replace(mean=notes.get("mean", empty.mean), std=notes.get("std", empty.std))
+        with torch.device("meta"):  # which spares drawing random weights
+            empty = _build(name)
+        if _fits(state, empty.model):
+            filled = empty._replace(model=_filled(empty, _without_classifier(state)))
+            return filled._replace(
+                mean=notes.get("mean", empty.mean), std=notes.get("std", empty.std)
+            )
     raise RcnnError(
         f"The tensors in {path} do not fit {named or 'any common network'}. "
         "Name their network with --set features.architecture=NAME."
@@ -107,6 +108,18 @@ def _build(name: str, pretrained: bool = False) -> Pretrained:
     model = timm.create_model(name, pretrained=pretrained, **any_size)
     config = timm.data.resolve_model_data_config(model)
     return Pretrained(model.eval(), name, config["mean"], config["std"])
+
+
+def _filled(empty: Pretrained, state: dict[str, Tensor]) -> nn.Module:
+    model, stored = empty.model, empty.model.state_dict()
+    loose = (value for module in model.modules() for value in vars(module).values())
+    if dict(model.named_buffers()).keys() - stored.keys() or any(map(torch.is_tensor, loose)):
+        model = _build(empty.architecture).model  # it computes tensors that no file holds
+    tensors = {key: torch.zeros(each.shape, dtype=each.dtype) for key, each in stored.items()}
+    for key, values in state.items():
+        tensors[key].copy_(values)
+    model.load_state_dict(tensors, assign=True)
+    return model
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

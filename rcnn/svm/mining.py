@@ -21,8 +21,9 @@ from rcnn.svm.solvers import Plane
 from rcnn.svm.working_set import WorkingSet, example_ids
 from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 
-# While the SVMs are weak nearly every negative is hard. Past this much, refits come in mid-round.
-MAX_WAITING_BYTES = 2**29
+# While the SVMs are weak nearly every negative is hard, and with many classes even a few each add
+# up. Past this much, the classes with the most waiting are refitted at once.
+MAX_WAITING_BYTES = 2**30
 
 
 class TrainedSvms(NamedTuple):
@@ -65,11 +66,13 @@ def train_svms(
         mine = partial(_hard_negatives, scaled=scaled, svms=svms, settings=settings)
         found = thread_map(mine, (images[number] for number in numbers), workers)
         for number, (index, rows, hard) in zip(numbers, found, strict=True):
+            waiting = sum(each.waiting_bytes for each in sets)
             for k in np.flatnonzero(hard.any(0)):
-                sets[k].add(rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
+                sets[k].add(new := rows[hard[:, k]], example_ids(number, index[hard[:, k]]))
+                if (waiting := waiting + new.nbytes) > MAX_WAITING_BYTES:
+                    _refit([s for s in sets if s.waiting_bytes * classes >= waiting], workers)
+                    waiting = sum(each.waiting_bytes for each in sets)
             job.progress()
-            if sum(each.waiting_bytes for each in sets) > MAX_WAITING_BYTES:
-                _refit([each for each in sets if each.is_due(last_call=False)], workers)
         _refit([s for s in sets if s.is_due(last_call=numbers[-1] == mined[-1])], workers)
         done += 1
         job.checkpoint.offer(state)

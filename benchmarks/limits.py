@@ -1,0 +1,80 @@
+"""A finished run's `extract` beside the matrix-product rate, and its reading beside the disk's."""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.measure import seconds_each
+from rcnn.features.maps import input_sizes
+from rcnn.networks.backbones import adapt
+from rcnn_cli.config import Config
+from rcnn_cli.options import run_of
+from rcnn_cli.terminal import Terminal
+from stages.feature_files import open_features
+from stages.pipeline import Pipeline
+from stages.stage import spread
+
+
+def product_rate():
+    matrix = np.random.default_rng(0).random((3072, 3072), np.float32)
+    return 2 * len(matrix) ** 3 / seconds_each(lambda m: m @ m, [matrix] * 3)
+
+
+def operations(run, sample):
+    """The floating-point operations of the backbone on one image."""
+    backbone, features = adapt(run.pretrained.load().model).eval(), run.settings.features
+    if features.method == "map":
+        sizes = input_sizes(sample.read().shape, run.settings.maps, backbone.stride())
+    else:
+        sizes = [(features.size, features.size)]
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        for size in sizes:
+            backbone(torch.zeros(1, 3, *size))
+    return counter.get_total_flops() * (1 if features.method == "map" else run.settings.propose.top)
+
+
+def bytes_a_second(read, paths):
+    """From the disk: Linux is first told to forget the files."""
+    for path in paths:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    started = time.perf_counter()
+    for path in paths:
+        read(path)
+    return sum(map(os.path.getsize, paths)) / (time.perf_counter() - started)
+
+
+def read_arrays(path):
+    with open_features(path) as file:
+        file.visit((names := []).append)
+        return [file[name][()] for name in names if isinstance(file[name], h5py.Dataset)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    out = parser.parse_args().run.absolute()
+    run = run_of(Config.of(out), out, Terminal())
+    timing, limit = run.directory.timings["extract"], product_rate()
+    each = np.mean([operations(run, sample) for sample in spread(run.data.samples, 4)])
+    rate = each * timing["computed"] / timing["seconds"]
+    print(f"extract: {each / 1e9:.0f} GFLOP an image, at {rate / 1e9:.0f} GFLOP/s")
+    print(f"an fp32 matrix product: {limit / 1e9:.0f} GFLOP/s, so {rate / limit:.0%}")
+
+    extract = Pipeline(run).stage("extract")
+    paths = [extract.slots(sample)[0].path for sample in spread(run.data.samples, 200)]
+    disk, ours = (bytes_a_second(f, paths) for f in (lambda p: Path(p).read_bytes(), read_arrays))
+    print(
+        f"one thread reads features at {ours / 1e6:.0f} MB/s, and plain bytes at {disk / 1e6:.0f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
