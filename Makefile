@@ -18,7 +18,7 @@ OPTIONS = $${VOC:+--voc "$$VOC"} $${VOC2:+--voc "$$VOC2"} \
 	$${SET:+$$(printf -- '--set=%s ' $$SET)}
 HAS_RUN = [ -n "$$VOC" ] || [ -f "$${OUT:-data/run}/config.toml" ]
 
-.PHONY: all demo setup test lint docs bench bench-full $(STAGES)
+.PHONY: all demo setup test lint docs bench bench-commands bench-full $(STAGES)
 
 all: $(INSTALLED)
 	@set -f; if $(HAS_RUN); then job=all; else job=demo; fi; exec $(BIN)/rcnn $$job $(OPTIONS)
@@ -52,6 +52,9 @@ docs: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed --voc "$${VOC:?name a dataset with VOC=dir}"
+
+bench-commands: $(INSTALLED)
+	$(BIN)/python -m benchmarks.commands --voc "$${VOC:?name a dataset with VOC=dir}"
 
 bench-full: $(INSTALLED)
 	$(BIN)/python -m benchmarks.full --voc "$${VOC:?name a dataset with VOC=dir}"

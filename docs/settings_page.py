@@ -1,4 +1,4 @@
-"""Writes settings.md from the definitions in rcnn/settings.py: `make docs`."""
+"""Writes settings.md from the definitions in rcnn/settings: `make docs`."""
 
 import json
 from pathlib import Path

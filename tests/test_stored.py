@@ -1,4 +1,4 @@
-"""A run directory and its model, as version 0.1.0 wrote them for the template's data.
+"""Runs on the template's data: R-CNN as version 0.1.0 wrote it, and Faster R-CNN as 0.2.0 did.
 
 The backbone's file is left out for its size. It is the template's own, which is seeded.
 """
@@ -11,22 +11,21 @@ import pytest
 
 from tests.project import contents, rcnn_json
 
-STORED = Path(__file__).with_name("format-1")
 
 
-@pytest.fixture
-def old(project):
+@pytest.fixture(params=[1, 2])
+def old(project, request):
     backbone = (project.out / "model" / "backbone.safetensors").read_bytes()
     shutil.rmtree(project.out)
-    shutil.copytree(STORED, project.out)
+    shutil.copytree(Path(__file__).with_name(f"format-{request.param}"), project.out)
     (project.out / "model" / "backbone.safetensors").write_bytes(backbone)
     config = project.out / "config.toml"
     config.write_text(config.read_text().replace('"/project/', f'"{project.root}/'))
+    assert json.loads((project.out / "model" / "model.json").read_text())["format"] == request.param
     return project
 
 
 def test_its_model_finds_what_it_found(old):
-    assert json.loads((old.out / "model" / "model.json").read_text())["format"] == 1
     old.assert_the_model_repeats_the_run()
 
 

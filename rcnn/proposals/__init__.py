@@ -1,6 +1,7 @@
-"""Region proposals. To add a method, write its module and give it a row in `METHODS`."""
+"""Region proposals. To add a method, write its module and give it a row in `SEARCHES`."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 from pydantic import ValidationError
@@ -10,21 +11,17 @@ from rcnn.boxes import as_boxes, clip
 from rcnn.errors import RcnnError
 from rcnn.images import checked_pixels, fit
 from rcnn.nms import nms
-from rcnn.proposals import opencv, search
 from rcnn.proposals.masks import Masks, search_masks
 from rcnn.settings import Propose
+from rcnn.settings.fields import SEARCHES
 
-METHODS = {
-    "selective-search": search.search,
-    "opencv": opencv.search,
-}
 DEFAULTS = Propose()
 
 
 def propose(image: Pixels, settings: Propose) -> Boxes:
     """All of an image's proposals, best first, in its own coordinates."""
     small, scale = fit(image, settings.max_pixels, settings.min_pixels)
-    boxes = METHODS[settings.method](small, settings.mode, settings.seed)
+    boxes = import_module(SEARCHES[settings.method]).search(small, settings.mode, settings.seed)
     return as_boxes(clip(boxes[_copies_last(boxes, settings)] / scale, image.shape))
 
 

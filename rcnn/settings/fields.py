@@ -8,6 +8,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 LAYERS = ("pool4", "pool5", "fc6", "fc7")
+# The proposal methods that search an image, and the module of each one's `search` function.
+SEARCHES = {
+    "selective-search": "rcnn.proposals.search",
+    "opencv": "rcnn.proposals.opencv",
+}
 WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 
 

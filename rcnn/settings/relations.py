@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rcnn.settings.fields import SEARCHES
+
 if TYPE_CHECKING:
     from rcnn.settings import Settings
 
@@ -39,8 +41,7 @@ IDLE_WITH = {
         "pooling.offset",
         "detect.min_score",
     ),
-    "propose.method=selective-search": ("rpn.", "propose.file"),
-    "propose.method=opencv": ("rpn.", "propose.file"),
+    **{f"propose.method={name}": ("rpn.", "propose.file") for name in SEARCHES},
     "propose.method=mat": ("rpn.",),
     "propose.method=rpn": SEARCH,
 }

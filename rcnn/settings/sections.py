@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from rcnn.settings.fields import (
+    SEARCHES,
     AtLeastOne,
     Count,
     Groups,
@@ -45,7 +46,7 @@ class Images(Section):
 
 
 class Propose(Section):
-    method: Literal["selective-search", "opencv", "mat", "rpn"] = setting(
+    method: Literal[*SEARCHES, "mat", "rpn"] = setting(  # type: ignore[valid-type]
         "selective-search", "Our search, OpenCV's, stored boxes, or a region proposal network."
     )
     mode: Literal["single", "fast", "quality"] = setting(
