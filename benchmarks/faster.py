@@ -28,7 +28,7 @@ from rcnn_cli.options import run_of
 from rcnn_cli.recipe import read_recipe, resolve
 from rcnn_cli.terminal import Terminal
 from stages.pipeline import Pipeline
-from stages.stage import spread
+from stages.subsets import spread
 
 RESNET = read_recipe("paper-faster") | {
     "features.backbone": "resnet18",

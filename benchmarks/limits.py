@@ -19,7 +19,7 @@ from rcnn_cli.options import run_of
 from rcnn_cli.terminal import Terminal
 from stages.feature_files import open_features
 from stages.pipeline import Pipeline
-from stages.stage import spread
+from stages.subsets import spread
 
 
 def product_rate():

@@ -12,7 +12,7 @@ import cv2
 from rcnn import open_dataset
 from rcnn.parallel import usable_cores
 from rcnn.proposals.opencv import unordered_search
-from stages.stage import spread
+from stages.subsets import spread
 
 SAMPLE = 25
 

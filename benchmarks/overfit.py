@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import rcnn
 from rcnn import open_dataset
-from stages.stage import spread
+from stages.subsets import spread
 
 SETTINGS = {
     "features.backbone": "resnet18.tv_in1k",

@@ -16,7 +16,7 @@ from rcnn.features.warp import plan
 from rcnn.parallel import thread_map, usable_cores
 from rcnn.proposals.recall import coverage
 from rcnn.settings import Settings
-from stages.stage import spread
+from stages.subsets import spread
 
 SETTINGS = Settings()
 

@@ -13,7 +13,7 @@ from rcnn_cli.config import Config
 from rcnn_cli.options import run_of
 from rcnn_cli.terminal import Terminal
 from stages.pipeline import Pipeline
-from stages.stage import spread
+from stages.subsets import spread
 
 
 def main():

@@ -72,7 +72,7 @@ class Detector(Predictor):
         settings = self.settings
         if settings.trains_rpn:
             return self._layers.score(self._maps(image))
-        proposals = self.propose(image)[: settings.propose.top or None]
+        proposals = self.propose(image)[settings.propose.first]
         if settings.is_fast:
             return self._layers.score(self._maps(image), proposals)
         features = self._describer.regions(image, proposals)

@@ -19,7 +19,7 @@ SLACK = 10  # pixels in width and height, which ILSVRC forgives however small th
 VOC_RULE = Evaluate()
 
 
-class Objects(NamedTuple):
+class ClassObjects(NamedTuple):
     """One class's ground truth over a split, in the order of the images."""
 
     images: Array  # numbers
@@ -27,7 +27,7 @@ class Objects(NamedTuple):
     difficult: Array
 
 
-NO_OBJECTS = Objects(np.empty(0, int), np.empty((0, 4)), np.empty(0, bool))
+NO_OBJECTS = ClassObjects(np.empty(0, int), np.empty((0, 4)), np.empty(0, bool))
 
 
 class Judged(NamedTuple):
@@ -38,7 +38,7 @@ class Judged(NamedTuple):
     images: Array  # numbers
     overlaps: Array  # with the object that each answers for, even one that is difficult or taken
     nearest: Array  # that object's index
-    objects: Objects
+    objects: ClassObjects
     enough: Array | float = 1  # an overlap that does for that object, whatever is asked
 
     @property
@@ -55,7 +55,7 @@ class Judged(NamedTuple):
         return verdicts
 
 
-def nearest_objects(images: Array, boxes: Array, objects: Objects) -> tuple[Array, Array]:
+def nearest_objects(images: Array, boxes: Array, objects: ClassObjects) -> tuple[Array, Array]:
     """Each box's best overlap with an object of its image, and that object's index."""
     first = np.searchsorted(objects.images, images, "left")
     counts = np.searchsorted(objects.images, images, "right") - first
@@ -138,14 +138,21 @@ def score(
         for name, each in judge(truth, results, settings).items()
         if each.wanted
     }
-    return {"map": fmean(ap.values()) if ap else None, "ap": ap, "metric": settings.metric}
+    return {
+        "map": fmean(ap.values()) if ap else None,
+        "ap": ap,
+        "metric": settings.metric,
+        "without_results": [name for name in ap if name not in results],
+    }
 
 
-def objects_by_class(truth: Mapping[str, Labels]) -> dict[str, Objects]:
+def objects_by_class(truth: Mapping[str, Labels]) -> dict[str, ClassObjects]:
     rows = defaultdict(list)
     for number, labels in enumerate(truth.values()):
         for box, name, difficult in zip(
             labels.boxes.tolist(), labels.names, labels.difficult, strict=True
         ):
             rows[name].append((number, box, difficult or name in labels.ignored))
-    return {name: Objects(*map(np.array, zip(*row, strict=True))) for name, row in rows.items()}
+    return {
+        name: ClassObjects(*map(np.array, zip(*row, strict=True))) for name, row in rows.items()
+    }

@@ -36,7 +36,7 @@ class Segmenter(Predictor):
     def __call__(self, image: Pixels, threshold: float | None = None) -> Segmented:
         """Label every pixel of an RGB uint8 image. The `threshold` is by default the tuned one."""
         image, settings = checked_pixels(image), self.settings
-        masks = propose_masks(image, settings.propose).some(slice(settings.propose.top or None))
+        masks = propose_masks(image, settings.propose).some(settings.propose.first)
         pasted = self._paster.paste(masks, self._described(image, masks), settings.segment.paste)
         labels = pasted.labels(self._paster.threshold if threshold is None else threshold)
         atoms = resize_labels(masks.atoms, image.shape)
@@ -60,5 +60,4 @@ class Segmenter(Predictor):
         if isinstance(describer, MappedImages):
             return pooled_regions(describer(image), masks, layers)
         assert isinstance(describer, WarpedRegions)
-        halves = describer(image, masks.boxes), describer(image, masks.boxes, masks)
-        return Described.from_tables(*halves, layers)
+        return Described.from_tables(describer.plain_and_masked(image, masks), layers)

@@ -8,7 +8,8 @@ import click
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import FILE, Config
-from rcnn_cli.options import insist_detects, json_option, run_of
+from rcnn_cli.guards import insist_detects
+from rcnn_cli.options import json_option, run_of
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal
 from stages.changes import as_typed

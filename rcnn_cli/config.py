@@ -68,6 +68,10 @@ class Config(BaseModel):
         plain = recipe.resolve(recipe.read_recipe(self.recipe)).flat()
         return {key: value for key, value in self.settings().flat().items() if value != plain[key]}
 
+    def means_the_same(self, other: Self) -> bool:
+        ours, theirs = ((c.model_dump(exclude={"out", "set"}), c.settings()) for c in (self, other))
+        return ours == theirs
+
     def save(self, out: Path) -> None:
         typed = {key: value for key, value in self.settings().flat().items() if key in self.set}
         text = HEADER + tomli_w.dumps(

@@ -13,14 +13,8 @@ from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
 from rcnn_cli import drawings, tables
 from rcnn_cli.config import Config
-from rcnn_cli.options import (
-    DEFAULT_CACHE,
-    DEFAULT_OUT,
-    Options,
-    json_option,
-    keep_out_of,
-    run_options,
-)
+from rcnn_cli.guards import keep_out_of
+from rcnn_cli.options import DEFAULT_CACHE, DEFAULT_OUT, Options, json_option, run_options
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal, shown
 from stages.cache import Cache

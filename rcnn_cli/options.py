@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from rcnn.dataset import Dataset
 from rcnn.errors import RcnnError
 from rcnn.hardware import PRECISIONS, Hardware
 from rcnn.parallel import usable_cores
@@ -16,7 +15,7 @@ from rcnn_cli.config import Config
 from rcnn_cli.recipe import absolute, find_recipe, parse_assignments
 from stages.cache import Cache
 from stages.console import Console
-from stages.run import Run, Spread
+from stages.run import Placement, Run
 
 DEFAULT_OUT, DEFAULT_CACHE = "data/run", "data/cache"
 
@@ -132,7 +131,7 @@ class Options:
             )
         hardware = Hardware(self.device, self.precision, self.workers)
         run = run_of(config, self.folder, console, hardware)
-        return replace(run, spread=Spread(self.scheduler, self.shard))
+        return replace(run, placement=Placement(self.scheduler, self.shard))
 
 
 def run_of(config: Config, out: Path, console: Console, hardware: Hardware | None = None) -> Run:
@@ -153,24 +152,3 @@ def named_split(name: str) -> str:
     if not name.endswith(".txt"):
         return name
     return str(absolute(name)) if "/" in name or absolute(name).exists() else Path(name).stem
-
-
-def insist_detects(run: Run, command: str) -> None:
-    if run.settings.segment.enabled:
-        raise RcnnError(
-            f"`rcnn {command}` is for detectors, and this run segments. To try a setting, use "
-            "`rcnn segment --set KEY=VALUE`, which reruns only what that changes."
-        )
-
-
-def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
-    """Refuse any of the options' `folders` that lies inside a dataset."""
-    for dataset in datasets:
-        root = dataset.root.resolve()
-        if inside := [
-            f"--{o}" for o, path in folders.items() if path.resolve().is_relative_to(root)
-        ]:
-            raise RcnnError(
-                f"rcnn never writes inside the dataset {dataset.root}. "
-                f"Choose another {' and '.join(inside)}."
-            )

@@ -13,6 +13,7 @@ from rcnn.hardware import Hardware
 from rcnn.parallel import one_core_each, thread_map
 from rcnn.settings import THRESHOLD
 from rcnn_cli import drawings
+from rcnn_cli.guards import keep_from_photos
 from rcnn_cli.options import hardware_options
 from rcnn_cli.tables import table
 from rcnn_cli.terminal import Terminal
@@ -47,7 +48,7 @@ def predict(
     targets: dict[str, dict[Path, Path]] = {}
     for option, suffix in (("draw", "jpg"), ("masks", "png")):
         if folder := folders[option]:
-            _refuse_datasets(option, folder.resolve(), {path.parent.resolve() for path in paths})
+            keep_from_photos(option, folder.resolve(), {path.parent.resolve() for path in paths})
             places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
             targets[option] = dict(zip(paths, places, strict=True))
 
@@ -58,7 +59,7 @@ def predict(
         raise RcnnError(f"{model} finds boxes. --masks needs a model from `rcnn segment`.")
 
     from rcnn.images import read_image
-    from rcnn_cli.findings import finder
+    from rcnn_cli.predicting import finder
 
     find = finder(stored, Hardware(device, precision, workers, together=len(paths) == 1), threshold)
     for folder in filter(None, folders.values()):
@@ -94,13 +95,6 @@ def predict(
         )
     if faults:
         raise RcnnError("\n".join(faults))
-
-
-def _refuse_datasets(option: str, folder: Path, sources: set[Path]) -> None:
-    shared = {folder, *folder.parents} & {up for each in sources for up in (each, each.parent)}
-    in_dataset = any((each / "Annotations").is_dir() for each in shared)
-    if folder in sources or in_dataset or any(folder.glob("*.xml")):
-        raise RcnnError(f"{folder} is among the photos or their labels. Choose another --{option}.")
 
 
 def _listed(found: dict[str, Any], near_miss: str) -> str:

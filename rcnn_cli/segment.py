@@ -6,14 +6,18 @@ from typing import Any
 
 import click
 
+from rcnn.dataset import open_dataset
+from rcnn.errors import RcnnError
 from rcnn_cli.config import Config
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.stage_commands import run_to
 from rcnn_cli.terminal import Terminal, shown
 from stages.changes import as_typed
 from stages.segmentation.segment import FOLDER
+from stages.selection import has_segmentation_lists
 
 RECIPE, SWITCH = "segment", "segment.enabled"
+INHERITED = "data.rename", "data.case", "data.skip_bad"
 INSIDE = "segmenter"  # its run directory, within a detector's
 
 
@@ -30,14 +34,30 @@ def segment(terminal: Terminal, **given: Any) -> None:
 
     folder, link = options.folder / INSIDE, options.folder / FOLDER
     terminal.say(f"{shown(options.folder)} keeps its detector. This run is in {shown(folder)}.")
-    inner = replace(options, out=str(folder))
-    if not Config.of(folder).voc:
-        about_data = [f"{k}={as_typed(v)}" for k, v in outer.set.items() if k.startswith("data.")]
-        inner.voc, inner.cache = options.voc or tuple(outer.voc), options.cache or outer.cache
-        inner.assignments = (*about_data, *options.assignments)
-    run_to("report", _segmenting(inner), terminal)
+    run_to("report", _segmenting(_inheriting(replace(options, out=str(folder)), outer)), terminal)
     if not os.path.lexists(link):
         link.symlink_to(f"{INSIDE}/{FOLDER}")
+
+
+def _inheriting(options: Options, detector: Config) -> Options:
+    """The detector's data, as far as the options do not name other."""
+    own, values = Config.of(options.folder), detector.values()
+    if own.voc and own.voc != detector.voc and not options.voc:
+        raise RcnnError(
+            f"The detector is on {detector.voc[0]} and the segmenter on {own.voc[0]}. "
+            "Name the one you mean with --voc."
+        )
+    about_data = [f"{key}={as_typed(values[key])}" for key in values if key in INHERITED]
+    options = replace(options, assignments=(*about_data, *options.assignments))
+    if own.voc:
+        return options
+    options.cache = options.cache or detector.cache
+    if not options.voc:
+        options.voc = tuple(detector.voc)
+        if not has_segmentation_lists(open_dataset(detector.voc[0])):
+            options.train_split = options.train_split or detector.train_split
+            options.test_split = options.test_split or detector.test_split
+    return options
 
 
 def _segmenting(options: Options) -> Options:

@@ -8,7 +8,8 @@ import click
 
 from rcnn.dataset import open_dataset
 from rcnn.errors import RcnnError
-from rcnn_cli.options import json_option, keep_out_of, named_split
+from rcnn_cli.guards import keep_out_of
+from rcnn_cli.options import json_option, named_split
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal, shown
 from stages.files import write_text

@@ -13,16 +13,17 @@ from typing import Any
 import click
 
 from rcnn.dataset import open_dataset
+from rcnn.errors import RcnnError
 from rcnn.parallel import one_core_each
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
-from rcnn_cli.options import Options, keep_out_of, run_options
+from rcnn_cli.guards import keep_out_of
+from rcnn_cli.options import Options, run_options
 from rcnn_cli.recipe import absolute
 from rcnn_cli.terminal import Terminal, shown
 from stages.advice import recall_warnings
 from stages.changes import as_typed
 from stages.check_report import notes
-from stages.evaluate_boxes import score_foreign_results
 from stages.locks import holding_run
 from stages.pipeline import Outcome, Pipeline
 from stages.run import Run
@@ -39,9 +40,7 @@ def working(
     """Hold the run directory. It remembers the options unless `prepare` refuses them."""
     if options.shard:
         raise click.UsageError(f"--shard is for {', '.join(SHARDED)} alone.")
-    config = options.config()
-    run = options.run(config, terminal)
-    keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
+    config, run = _opened(options, terminal)
     with holding_run(run.out):
         run.cache.enrol(run.out)
         _introduce(run, config, terminal)
@@ -87,13 +86,16 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
 
 def run_shard(target: str, options: Options, terminal: Terminal) -> None:
     """Fill the cache for a share of the images. Shards hold the run directory only in turn."""
-    config = options.config()
-    run = options.run(config, terminal)
-    keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
+    config, run = _opened(options, terminal)
     run.cache.enrol(run.out)
     _introduce(run, config, terminal)
     (pipeline := Pipeline(run)).prepare(target)
     with holding_run(run.out, wait=True):
+        if not options.config().means_the_same(config):
+            raise RcnnError(
+                f"Another command changed {shown(run.out)} meanwhile. Start this again."
+            )
+        run.directory.reload()
         config.save(run.out)
         pipeline.retire_stale_outputs()
         run.cache.list_afresh()
@@ -106,6 +108,13 @@ def run_shard(target: str, options: Options, terminal: Terminal) -> None:
     terminal.say("Once every shard has ended, go on without --shard.")
     if options.as_json:
         click.echo(json.dumps(_summary(outcomes)))
+
+
+def _opened(options: Options, terminal: Terminal) -> tuple[Config, Run]:
+    config = options.config()
+    run = options.run(config, terminal)
+    keep_out_of(run.datasets, out=run.out, cache=run.cache.folder)
+    return config, run
 
 
 def _introduce(run: Run, config: Config, terminal: Terminal) -> None:
@@ -159,6 +168,8 @@ def evaluate(terminal: Terminal, results: str | None, **given: Any) -> None:
         return
     if not options.voc:
         raise click.UsageError("--results needs --voc, for the annotations.")
+    from stages.foreign_results import score_foreign_results
+
     started, config = time.perf_counter(), options.config(Config())
     dataset = open_dataset(config.voc[0])
     metrics = score_foreign_results(

@@ -15,10 +15,12 @@ import click
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import Config
-from rcnn_cli.options import Options, insist_detects, run_options
+from rcnn_cli.guards import insist_detects
+from rcnn_cli.options import Options, run_options
 from rcnn_cli.recipe import parse_assignments
 from rcnn_cli.stage_commands import working
 from rcnn_cli.terminal import Terminal, shown
+from stages import ranks
 from stages.files import write_text
 from stages.pipeline import Pipeline
 
@@ -63,6 +65,8 @@ def sweep(terminal: Terminal, axes: tuple[str, ...], **given: Any) -> None:
             try:
                 scored.append((point, _score(Pipeline(own.run.with_settings(config.settings())))))
             except RcnnError as error:  # a rate that diverges should not cost the other points
+                if ranks.are_launched():  # the others have stopped, or are out of step
+                    raise
                 faults.append(f"{_label(point)}: {error}")
                 terminal.say(str(error))
         if not scored:

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from rcnn_cli import drawings, tables
-from rcnn_cli.options import Options, insist_detects, run_options
+from rcnn_cli.guards import insist_detects
+from rcnn_cli.options import Options, run_options
 from rcnn_cli.stage_commands import working
 from rcnn_cli.terminal import Terminal, shown
 from stages.pipeline import Pipeline
-from stages.stage import spread
+from stages.subsets import spread
 
 UNCHOSEN = 6
 

@@ -7,7 +7,7 @@ from typing import Any
 from rcnn.errors import RcnnError
 from rcnn.settings import Settings
 from stages.run import Run
-from stages.stage import Cost, timed
+from stages.trials import Cost, timed
 
 LONG_SECONDS = 60
 DISK_MARGIN = 1.1

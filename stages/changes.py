@@ -2,13 +2,18 @@
 
 from typing import Any
 
+from rcnn.settings import Settings
+
 NAMED = 3
 
 
 def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     reasons = ["rcnn was upgraded"] if then["version"] != now["version"] else []
+    recorded = then["settings"]
+    if recorded.keys() < now["settings"].keys():  # one that did not exist yet acted as its default
+        recorded = Settings().flat() | recorded
     for key, value in now["settings"].items():
-        if as_typed(old := then["settings"].get(key, value)) != as_typed(value):
+        if as_typed(old := recorded.get(key, value)) != as_typed(value):
             reasons.append(f"{key}: {as_typed(old)} → {as_typed(value)}")
     if reasons and then["settings"].keys() != now["settings"].keys():
         return reasons  # another method, which reads other files

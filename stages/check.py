@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from rcnn.dataset import Dataset
 from rcnn.dataset.classes import class_renaming
 from rcnn.dataset.facts import Facts
+from rcnn.dataset.ilsvrc import WORDNET_ID
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.settings import Data
 from stages.files import fingerprint
-from stages.partial import up_to_each_class
+from stages.partly_labelled import up_to_each_class
 from stages.selection import Selection
 from stages.survey import Survey
 
@@ -49,8 +50,10 @@ class CheckedData:
         self.train, self.test = self._sound(selection.train), self._sound(selection.test)
         self.partial: dict[Sample, list[int]] = {}
         """The training images that give positives alone, and which of their objects do."""
+        numbered = {wnid for each in datasets for wnid in each.devkit.class_numbers}
+        strays = set(filter(WORDNET_ID.fullmatch, written - numbered if numbered else ()))
         extra = self._sound(selection.partly_labelled)
-        extra_objects = up_to_each_class(extra, self.facts, settings.partly_per_class)
+        extra_objects = up_to_each_class(extra, self.facts, settings.partly_per_class, strays)
         doubtful = {sample for sample in self.train if sample.blacklisted} - set(self.test)
         self.partial = extra_objects | {s: [*range(len(self.facts(s).names))] for s in doubtful}
         self.train += extra_objects

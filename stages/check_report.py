@@ -1,12 +1,12 @@
 """What `check` found, as plain values."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from rcnn.dataset.facts import median
 from rcnn.dataset.files import normal
+from rcnn.dataset.ilsvrc import WORDNET_ID
 from rcnn.dataset.sample import Sample
 from rcnn.settings import Data
 from stages.check import CheckedData
@@ -94,11 +94,11 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
 
 
 def _about_ilsvrc(data: CheckedData, settings: Data) -> Iterator[str]:
-    has_devkit = bool(data.datasets[0].devkit.class_numbers)
-    has_ids = any(re.fullmatch(r"n\d{8}", name) for name in data.written_names)
+    has_devkit = any(dataset.devkit.class_numbers for dataset in data.datasets)
+    has_ids = any(WORDNET_ID.fullmatch(name) for name in data.written_names)
     if has_ids and not has_devkit:
         yield "Classes are WordNet ids. For their names and numbers, unpack the devkit under --voc."
-    is_trained_on = "train" in data.selection.train_split
+    is_trained_on = "train" in data.selection.train_split or len(data.datasets) > 1
     if (has_ids or has_devkit) and is_trained_on and not settings.partly_labelled:
         yield "ILSVRC's train is only partly labelled. See data.partly_labelled, or paper-ilsvrc."
 

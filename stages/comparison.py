@@ -61,9 +61,10 @@ def finished(run: Run) -> tuple[Standing, dict[str, Any]]:
     settings, sources, pending = run.chosen_settings.in_force(), run.directory.sources, ["evaluate"]
     now = run.settings.flat()
     while pending:
-        then = sources.get(pending.pop(), {})
+        then = sources.get(name := pending.pop(), {})
+        older = {"maps.int8": False} if name == "extract" else {}  # a record of 0.2.0 lacks it
         pending += then.get("needs", [])
-        for key, value in then.get("settings", {}).items():
+        for key, value in (older | then.get("settings", {})).items():
             if key in settings and as_typed(value) != as_typed(now[key]):  # its recipe was edited
                 settings[key] = value
     return found, settings

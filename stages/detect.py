@@ -19,7 +19,8 @@ from stages.propose import Propose
 from stages.propose_rpn import ProposeByModel
 from stages.run import Run
 from stages.run_directory import Output
-from stages.stage import PerImageStage, Stage, listing, once_made, spread
+from stages.stage import PerImageStage, Stage, listing, once_made
+from stages.subsets import spread
 
 if TYPE_CHECKING:
     from rcnn.analysis.negatives import Negative

@@ -12,7 +12,8 @@ from stages.cache import Shelf, Slot
 from stages.detect import Detect, scored_once
 from stages.finetune import Finetune
 from stages.run import Run
-from stages.stage import Stage, drawn
+from stages.stage import Stage
+from stages.subsets import drawn
 from stages.train_bbox import TrainBbox
 from stages.train_svm import TrainSvm
 

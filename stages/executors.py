@@ -48,7 +48,7 @@ def compute(stage: Stage) -> None:
 
 
 def _executor(stage: PerImageStage) -> Executor:
-    if stage.run.spread.scheduler:
+    if stage.run.placement.scheduler:
         return on_dask
     if ranks.are_launched():
         return ranks.on_ranks
@@ -79,7 +79,7 @@ def on_devices(devices: list[str], stage: PerImageStage, numbers: list[int]) -> 
     workers = max(stage.run.hardware.workers // len(devices), 1)
     pool = ProcessPoolExecutor(len(devices), context, _claim_device, (unclaimed,))
     try:
-        # Long chunks, because a device waits for the first image of each to be decoded.
+        # As few as may be, because a device waits for the first image of each to be decoded.
         chunks = _chunks(numbers, 4 * len(devices))
         yield from pool.map(partial(_fill_on_device, Order.of(stage), workers), chunks)
     except BrokenExecutor as error:
@@ -119,7 +119,7 @@ def on_dask(stage: PerImageStage, numbers: list[int]) -> Iterator[int]:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
         raise RcnnError("--scheduler needs Dask. Install it: pip install '.[dask]'") from error
-    address = stage.run.spread.scheduler
+    address = stage.run.placement.scheduler
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -39,9 +39,9 @@ class Extract(PerImageStage):
 
     def announced(self) -> Any:
         """The `describer`, once the user has been told where it runs."""
-        network = self.backbone.network()
-        self.run.console.say(f"The backbone runs on {network.device} in {network.precision}.")
-        return self.describer()
+        describer, network = self.describer(), self.backbone.network()
+        self.run.console.say(f"The backbone runs on {network.device} in {network.arithmetic}.")
+        return describer
 
     def release(self) -> None:
         self.backbone.release()
@@ -52,4 +52,4 @@ class Extract(PerImageStage):
 
     def hardware(self) -> dict[str, str]:
         network = self.backbone.network()
-        return {"device": network.device.type, "precision": network.precision}
+        return {"device": network.device.type, "precision": network.arithmetic}

@@ -15,7 +15,7 @@ from stages.backbone import Weights
 from stages.cache import Cache, Shelf, Slot
 from stages.extract import Extract
 from stages.files import fingerprint
-from stages.stage import Cost, timed
+from stages.trials import Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.features.maps import MappedImages

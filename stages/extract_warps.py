@@ -15,7 +15,8 @@ from stages.cache import Shelf, Slot
 from stages.extract import Extract
 from stages.propose import Propose
 from stages.run import Run
-from stages.stage import FEW, Cost, Stage, timed
+from stages.stage import Stage
+from stages.trials import FEW, Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes

@@ -1,6 +1,7 @@
 """The cache's size, and removing what no run uses."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from rcnn.errors import RcnnError
 from stages.cache import Cache
 from stages.files import followed, read_notes
 from stages.locks import HOLDER, holding_run
+
+YOUNG = 600  # seconds
 
 # Only files with such names are ever removed: finished, checkpointed and half-written ones.
 OURS = re.compile(
@@ -54,9 +57,13 @@ class Housekeeper:
             name = path.relative_to(self.cache.folder).as_posix()
             if found := OURS.fullmatch(name):
                 shelf, key = name.rpartition("/")[0], found["key"]
-                is_used = bool(key) and ((shelf, key) in used or (shelf, None) in used)
+                is_claimed = (shelf, None) in used
                 with suppress(FileNotFoundError):  # a run may be renaming it
-                    yield Stored(path, name.partition("/")[0], path.stat().st_size, is_used)
+                    stat = path.stat()
+                    # A shard or a worker holds no lock, and may still be writing a young file.
+                    is_used = is_claimed and (bool(key) or time.time() - stat.st_mtime < YOUNG)
+                    is_used |= bool(key) and (shelf, key) in used
+                    yield Stored(path, name.partition("/")[0], stat.st_size, is_used)
 
     def prune(self) -> list[Stored]:
         with self.cache.exclusively(), ExitStack() as runs:

@@ -15,7 +15,8 @@ from stages.extract_maps import ExtractMaps
 from stages.propose import Propose
 from stages.run import Run
 from stages.run_directory import Output
-from stages.stage import Cost, JointDigest, SingleStage, Stage
+from stages.stage import JointDigest, SingleStage, Stage
+from stages.trials import Cost
 
 if TYPE_CHECKING:
     from rcnn.learning.loop import Task

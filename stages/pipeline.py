@@ -50,7 +50,7 @@ class Pipeline:
     def check(self, *targets: str) -> None:
         """Raise whatever can be known to be wrong. The run directory is left as it is."""
         stages = self._leading_to(targets)
-        if self.run.spread.shard:
+        if self.run.placement.shard:
             _insist_shardable(stages)
         for stage in reversed(stages):  # the quick refusals first
             stage.prepare()
@@ -60,7 +60,7 @@ class Pipeline:
         """Refuse work that will not fit on the disk, and announce a long wait."""
         costs = {stage.name: stage.cost_left() for stage in self._leading_to(targets)}
         insist_on_disk(self.run, costs)
-        if not self.run.spread.scheduler and (warning := forecast(self.run, costs)):
+        if not self.run.placement.scheduler and (warning := forecast(self.run, costs)):
             self.run.console.say(warning)
 
     def prepare(self, *targets: str) -> None:
@@ -72,7 +72,7 @@ class Pipeline:
         for stage in self._leading_to(targets):
             started, (missing, total) = time.perf_counter(), stage.tally()
             if missing:
-                if not self.run.spread.shard and (reasons := self._own_reasons(stage)):
+                if not self.run.placement.shard and (reasons := self._own_reasons(stage)):
                     self.run.console.say(f"{stage.name}: {'; '.join(reasons)}")
                 self._ask_for_every_slot()
                 self.run.cache.claim_shelves(self.run.out)

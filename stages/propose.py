@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
-from stages.stage import Cost, PerImageStage, timed
+from stages.stage import PerImageStage
+from stages.trials import Cost, timed
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes

@@ -13,8 +13,8 @@ from rcnn.model_folder import BACKBONE, FILES, TRAINED_ON, find_model
 from stages.extract_maps import maps_shelf
 from stages.propose import Propose
 from stages.run import Run
-from stages.stage import Cost
 from stages.train import Train
+from stages.trials import Cost
 
 if TYPE_CHECKING:
     from rcnn.arrays import Boxes

@@ -20,7 +20,7 @@ from stages.selection import Selection, select
 from stages.survey import Survey
 
 
-class Spread(NamedTuple):
+class Placement(NamedTuple):
     """How the per-image stages are shared with other machines."""
 
     scheduler: str | None = None
@@ -37,7 +37,7 @@ class Run:
     hardware: Hardware
     console: Console
     recipe: str  # only to show
-    spread: Spread = Spread()
+    placement: Placement = Placement()
 
     def with_settings(self, settings: Settings) -> Self:
         """It shares what it can, so that the dataset need not be read again."""
@@ -50,11 +50,11 @@ class Run:
         return other
 
     def is_own(self, sample: Sample) -> bool:
-        return not self.spread.shard or sample in self._shard
+        return not self.placement.shard or sample in self._shard
 
     @cached_property
     def _shard(self) -> set[Sample]:
-        number, count = self.spread.shard or (0, 1)
+        number, count = self.placement.shard or (0, 1)
         return set(self.data.samples[number % count :: count])
 
     @cached_property

@@ -26,7 +26,10 @@ class Output(NamedTuple):
 class RunDirectory:
     def __init__(self, folder: Path, digests: Digests) -> None:
         self.folder, self._digests = folder, digests
-        state = read_notes(folder / STATE)
+        self.reload()
+
+    def reload(self) -> None:
+        state = read_notes(self.folder / STATE)
         self.sources: dict[str, Any] = state.get("sources", {})  # by stage, when it last finished
         self.timings: dict[str, Any] = state.get("timings", {})  # likewise, when it last computed
         self._outputs: dict[str, Any] = state.get("outputs", {})

@@ -1,5 +1,6 @@
 """Which images a run trains and scores on, before any of them is opened."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +33,7 @@ def select(
     """The first dataset is scored, and the others add all but their test split to training."""
     first, *others = (dataset.splits for dataset in datasets)
     defaults = first.defaults()
-    if settings.segment.enabled and all(map(first.has_list, SEGMENTATION_SPLITS)):
+    if settings.segment.enabled and has_segmentation_lists(datasets[0]):
         defaults = SEGMENTATION_SPLITS
     # VOC 2007 comes as two archives, and the scored one has nothing to train on.
     own = train_split or first.has_training or not others
@@ -53,7 +54,7 @@ def select(
     selection = Selection(*names, usable(train), test if withheld else usable(test))
     if not (name := settings.data.partly_labelled):
         return selection
-    partly, scored = dict.fromkeys(first.get(name)), set(test)
+    partly, scored = dict.fromkeys(_split_of_any(datasets, name)), set(test)
     if not (complete := [sample for sample in selection.train if sample not in partly]):
         raise RcnnError(
             f"All of {names[0]!r} is in data.partly_labelled, so no image can give negatives. "
@@ -61,6 +62,19 @@ def select(
         )
     extra = [sample for sample in usable(list(partly), False) if sample not in scored]
     return selection._replace(train=complete, partly_labelled=extra)
+
+
+def _split_of_any(datasets: Sequence[Dataset], name: str) -> list[Sample]:
+    """The first dataset's, or after `2:` the second's."""
+    found = re.fullmatch(r"([1-9][0-9]*):(.+)", name)
+    number, split = (int(found[1]), found[2]) if found else (1, name)
+    if number > len(datasets):
+        raise RcnnError(f"data.partly_labelled={name} needs {number} datasets. Give another --voc.")
+    return datasets[number - 1].splits.get(split)
+
+
+def has_segmentation_lists(dataset: Dataset) -> bool:
+    return all(map(dataset.splits.has_list, SEGMENTATION_SPLITS))
 
 
 def _with_masks(selection: Selection, datasets: Sequence[Dataset]) -> Selection:

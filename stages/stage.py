@@ -1,29 +1,16 @@
 """What every stage tells the pipeline about itself."""
 
 import threading
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar
 
 from rcnn.dataset.sample import Sample
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
 from stages.run import Run
 from stages.run_directory import Output
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-FEW = 4  # images, for which a trial would be a good part of the job
-
-
-class Cost(NamedTuple):
-    seconds: float = 0
-    bytes: float = 0
-
-    def times(self, factor: float) -> "Cost":
-        return Cost(self.seconds * factor, self.bytes * factor)
+from stages.trials import FEW, Cost
 
 
 class Stage:
@@ -179,14 +166,6 @@ class PerImageStage(Stage):
         ]
 
 
-def timed(function: Callable[[], Result]) -> tuple[float, Result]:
-    """The seconds and the result of a second call; the first compiles and allocates."""
-    function()
-    started = time.perf_counter()
-    result = function()
-    return time.perf_counter() - started, result
-
-
 class JointDigest:
     """One hash of several items' inputs, which is None until they have all been made."""
 
@@ -214,14 +193,3 @@ def once_made(find_slots: Callable[[], list[Slot]]) -> Callable[[], str | None]:
 def listing(samples: list[Sample]) -> str:
     """A digest of which images a split holds, in what order."""
     return fingerprint([sample.id for sample in samples])
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    """At most that many, taken evenly."""
-    count = min(count, len(items))
-    return [items[number * len(items) // count] for number in range(count)]
-
-
-def drawn(numbers: Iterable[int], count: int) -> list[int]:
-    """That many by a hash, in order, or all for 0. Even steps might echo a list's pattern."""
-    return sorted(sorted(numbers, key=fingerprint)[: count or None])

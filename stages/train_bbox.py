@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from stages.trainer import Trainer
+from stages.train_linear import TrainLinear
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
     from rcnn.training import Job, Opener
 
 
-class TrainBbox(Trainer):
+class TrainBbox(TrainLinear):
     name = "train-bbox"
     version = 2
     head = "regressors"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from stages.stage import drawn
-from stages.trainer import Trainer
+from stages.subsets import drawn
+from stages.train_linear import TrainLinear
 
 if TYPE_CHECKING:
     from rcnn.features.regions import Linear
     from rcnn.training import Job, Opener
 
 
-class TrainSvm(Trainer):
+class TrainSvm(TrainLinear):
     name = "train-svm"
     version = 3
     head = "svms"

@@ -14,7 +14,7 @@ from rcnn.results import ClassResults, read_folder
 from rcnn.scoring import HIT, MISS, judge, score
 from rcnn.settings import Evaluate, Svm, Train
 from rcnn.svm.mining import train_svms
-from tests.helpers import export, labels, opener, picture, random_boxes
+from tests.helpers import annotation, export, labels, opener, picture, random_boxes
 from tests.ilsvrc import rearrange
 from tests.project import FASTER, computed, rcnn_json, refusal, sets
 
@@ -137,6 +137,26 @@ def test_the_protocol_from_split_to_submission(project, year):
     assert rcnn_json(*foreign, "--results", project.out / "submission.txt")["ap"] == summary["ap"]
     assert "is not lines of" in refusal(*foreign, "--results", lists / "val1.txt")
     assert "no image can give negatives" in project.refusal("all", "--train-split", "train")
+
+
+def test_a_submission_without_a_devkit_is_read_as_it_was_written(project):
+    project.annotation(0).write_text(annotation(("ant", 9, 9, 60, 60)))  # a class of train alone
+    project.annotation(12).unlink()
+    rule = sets("evaluate.metric=ilsvrc")
+    ours = project.run("evaluate", *rule)["ap"]
+    submitted = "--results", project.out / "submission.txt"
+    assert rcnn_json("evaluate", "--voc", project.voc, *submitted, *rule)["ap"] == ours
+
+
+def test_a_second_dataset_may_be_the_partly_labelled_one(project):
+    root = as_ilsvrc(project, 2015)[0]
+    stray = sorted(root.glob("Annotations/DET/train/**/*.xml"))[0]
+    stray.write_text(annotation(("n99999999", 9, 9, 60, 60)))
+    both = "check", "--voc", project.voc, "--voc", root
+    assert "only partly labelled" in str(rcnn_json(*both)["notes"])
+    found = rcnn_json(*both, *sets("data.partly_labelled=2:train"))
+    assert "positives: 8." in str(found["notes"])  # seven of train, and the blacklisted one of val
+    assert "n99999999" not in found["classes"]
 
 
 def test_the_papers_recipe_runs_and_submits_for_test(project, alexnet):

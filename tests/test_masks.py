@@ -14,7 +14,7 @@ from rcnn.proposals import propose, propose_masks
 from rcnn.proposals.masks import Masks
 from rcnn.segmentation.ceilings import ceilings
 from rcnn.segmentation.label_maps import PALETTE
-from rcnn.segmentation.overlaps import Example, Truth, best_overlaps, shares, train_overlaps
+from rcnn.segmentation.overlaps import MaskedImage, Truth, best_overlaps, shares, train_overlaps
 from rcnn.segmentation.pasting import Pasted, best_threshold, by_strength, by_vote, top_regions
 from rcnn.segmentation.scoring import class_ious, confusion, mean_iou
 from rcnn.settings import Propose, Segment
@@ -139,7 +139,7 @@ def test_the_regressors_are_scikit_learns(features, columns):
         random.integers(3, size=(6, 1, 30), dtype="u1"),
     )
     images = [
-        lambda x=x, y=y: Example(masks, Described(x[:, :3], x[:, 3:]), Truth(y, y))
+        lambda x=x, y=y: MaskedImage(masks, Described(x[:, :3], x[:, 3:]), Truth(y, y))
         for x, y in zip(rows, labels, strict=True)
     ]
     weights = np.array([1.0, 2, 5])

@@ -14,14 +14,17 @@ from torch import nn
 
 from rcnn import RcnnError
 from rcnn.boxes import as_boxes
+from rcnn.features.maps import MappedImages
 from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.networks import weights
 from rcnn.networks.backbones import Backbone, Layers
 from rcnn.networks.device import find_device, find_precision
 from rcnn.networks.inference import Network, fold_batch_norm
+from rcnn.networks.int8 import Int8Linear
 from rcnn.parallel import thread_map
 from rcnn.settings import Features
+from rcnn_cli.recipe import read_recipe, resolve
 from tests.helpers import random_boxes
 
 FP32 = Hardware("cpu", "fp32", 2)
@@ -227,3 +230,32 @@ def test_a_failed_download_names_the_remedy(monkeypatch, name):
 def test_a_misspelt_name_gets_a_suggestion(name, hint):
     with pytest.raises(RcnnError, match=hint):
         weights.download(name)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_layers_are_near_floats_and_keep_rows_apart(dtype):
+    torch.manual_seed(0)
+    layer, rows = (
+        torch.nn.Linear(256, 96),
+        torch.randn(2, 9, 256) * torch.logspace(-1, 3, 9)[:, None],
+    )
+    layer.weight.data[0], rows[0, 0], rows[0, 1] = 1, 7, 0
+    rows[0, 2, 1:], rows[0, 2, 0] = 5, -5  # the largest products, which must not overflow
+    ours, expected = Int8Linear(layer), layer(rows).detach()
+    found = ours(rows.to(dtype))
+    assert found.dtype == dtype and torch.equal(ours(rows[1:].to(dtype)), found[1:])
+    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.05
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+def test_a_quantised_vit_gives_nearly_the_same_map():
+    image = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    maps = []
+    for int8 in (False, True):
+        torch.manual_seed(0)
+        network = Network(weights._build("test_vit"), 64, Hardware("cpu", "fp32", 1))
+        settings = resolve(read_recipe("spp") | {"maps.int8": int8, "maps.pixels": 6144})
+        maps.append(MappedImages(network, settings)(image).floats["pool5"][0])
+    assert network.arithmetic == "fp32+int8"
+    assert 0 < np.linalg.norm(maps[0] - maps[1]) / np.linalg.norm(maps[0]) < 0.05

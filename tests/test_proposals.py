@@ -11,12 +11,12 @@ import rcnn
 from rcnn.boxes import as_boxes, iou, match, sides
 from rcnn.parallel import thread_map
 from rcnn.proposals import opencv, propose
+from rcnn.proposals.felzenszwalb import pixel_graph, segment
 from rcnn.proposals.grouping import group
 from rcnn.proposals.matlab import read_mat
 from rcnn.proposals.recall import coverage
 from rcnn.proposals.regions import describe, pixel_bins
 from rcnn.proposals.search import MODES, rank
-from rcnn.proposals.segmentation import pixel_graph, segment
 from rcnn.settings import Propose
 from tests.helpers import labels
 

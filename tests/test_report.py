@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from lxml import etree, html
 from PIL import Image
+from rcnn.report.page import About, page
 
 from rcnn import Detector, open_dataset, selective_search
 from rcnn.analysis.diagnosis import Diagnosis
 from rcnn.boxes import as_boxes, match
 from rcnn.dataset.sample import Sample
 from rcnn.report import galleries
-from rcnn.report.page import About, page
 from rcnn.results import ClassResults
 from rcnn.settings import Settings
 from tests.helpers import annotation, labels

@@ -10,9 +10,11 @@ from sklearn.metrics import jaccard_score
 
 import rcnn
 from rcnn.segmentation.label_maps import PALETTE, indexed
+from tests.helpers import annotation
 from tests.project import Project, computed, contents, outputs, rcnn_json, refusal, sets
 
 MAPS = sets("features.method=map", "features.layer=pool4", "maps.pixels=80000", "propose.top=0")
+CAT = annotation(("cat", 1, 1, 30, 30))  # so VOC's numbering is guessed, where 1 is an aeroplane
 CLASSES = ["background", "disc", "star", "triangle"]
 
 
@@ -101,6 +103,10 @@ def test_a_detectors_run_keeps_its_detector(project):
     assert (project.out / "segmentation" / "000012.png").is_file()
     assert computed(project.run("segment")) == computed(project.run("evaluate")) == {}
     assert outputs(project.out) == before
+    project.run("propose", *sets("data.rename=star:sun"))
+    assert "sun" in project.run("segment")["iou"]
+    project.run("propose", "--voc", shutil.copytree(project.voc, project.root / "other"))
+    assert "Name the one you mean" in project.refusal("segment")
 
 
 def test_colour_masks_with_a_label_map_are_read_alike(fresh):
@@ -113,6 +119,11 @@ def test_colour_masks_with_a_label_map_are_read_alike(fresh):
     for number in range(18):
         Image.fromarray(colours[pixels(fresh.mask(number))]).save(fresh.mask(number))
     assert fresh.segment()["iou"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_file_of_names_may_have_classes_that_no_box_does(fresh):
+    (fresh.voc / "class_names.txt").write_text("_background_\nroad\nsky\nsea\n")
+    assert list(fresh.segment()["iou"]) == ["background", "road", "sky", "sea"]
 
 
 def test_segmentation_lists_come_first_and_withheld_masks_get_pictures(fresh):
@@ -133,7 +144,7 @@ def test_segmentation_lists_come_first_and_withheld_masks_get_pictures(fresh):
         (lambda p: Image.new("L", (160, 128), 9).save(p.mask(15)), "000015.png has the value 9"),
         (lambda p: Image.new("RGB", (160, 128), (1, 2, 3)).save(p.mask(1)), "colour (1, 2, 3)"),
         (lambda p: p.mask(1).write_bytes(b"junk"), "Cannot read the image"),
-        (lambda p: (p.voc / "class_names.txt").write_text("a\nb\nc"), "no box of that name"),
+        (lambda p: [p.annotation(n).write_text(CAT) for n in range(18)], "no box of that name"),
         (lambda p: shutil.rmtree(p.voc / "SegmentationClass"), "No image of 'train' has a mask"),
     ],
 )

@@ -12,7 +12,6 @@ import pytest
 from tests.project import contents, rcnn_json
 
 
-
 @pytest.fixture(params=[1, 2])
 def old(project, request):
     backbone = (project.out / "model" / "backbone.safetensors").read_bytes()

@@ -56,7 +56,7 @@ class Diagnosis:
             for name, box, flag in zip(labels.names, labels.boxes, flags, strict=True):
                 overlaps = iou(box[None], boxes)[0]
                 first = np.append(np.flatnonzero(overlaps >= self.overlap) + 1, np.inf)[0]
-                best = overlaps[: self.settings.propose.top or None].max(initial=0)
+                best = overlaps[self.settings.propose.first].max(initial=0)
                 rows[name].append((flag, first, best))
         return {name: Traits(*np.array(each).T) for name, each in rows.items()}
 

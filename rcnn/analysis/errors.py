@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rcnn.arrays import Array
-from rcnn.scoring import MISS, NO_OBJECTS, Judged, Objects, nearest_objects
+from rcnn.scoring import MISS, NO_OBJECTS, ClassObjects, Judged, nearest_objects
 
 TYPES = "Loc", "Sim", "Oth", "BG"
 LOC, SIM, OTH, BG = range(4)
@@ -43,7 +43,7 @@ def error_types(
     return errors
 
 
-def _joined(judged: Mapping[str, Judged], names: Iterable[str]) -> tuple[Objects, Array]:
+def _joined(judged: Mapping[str, Judged], names: Iterable[str]) -> tuple[ClassObjects, Array]:
     """Those classes' objects in the order of the images, and each one's class."""
     parts = {name: judged[name].objects for name in names}
     if not parts:
@@ -51,7 +51,7 @@ def _joined(judged: Mapping[str, Judged], names: Iterable[str]) -> tuple[Objects
     owners = np.repeat(np.array(list(parts), object), [len(each.images) for each in parts.values()])
     images, boxes, difficult = map(np.concatenate, zip(*parts.values(), strict=True))
     order = np.argsort(images, kind="stable")
-    return Objects(images[order], boxes[order], difficult[order]), owners[order]
+    return ClassObjects(images[order], boxes[order], difficult[order]), owners[order]
 
 
 def counts_by_rank(errors: Iterable[Errors], ranks: Sequence[int]) -> Array:

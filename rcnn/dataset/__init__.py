@@ -3,6 +3,8 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
@@ -60,7 +62,7 @@ class Dataset:
         }
         self.images = sorted(self._files, key=lambda sample: sample.id)
         """Every annotated image, of all splits."""
-        self.masks = MaskFiles(self.root, self.images)
+        self.masks = MaskFiles(self.root, lambda: self.class_names)
         # Images whose annotation could not choose between them are not unlabelled.
         contested = {pair.annotation.stem for pair in pairs if not pair.image}
         spare = [image for image in spare if image.stem not in contested]
@@ -82,6 +84,31 @@ class Dataset:
         if faults := [m.fault for m in members if m.fault and not m.annotation_path]:
             raise RcnnError("\n".join(faults))
         return [sample for sample in members if sample.annotation_path]
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """Of all the splits, sorted. It reads every annotation."""
+        names: set[str] = set()
+        for sample in self.images:
+            with suppress(RcnnError):  # a run that uses it will hear of that
+                names.update(each.name for each in sample.annotation().objects)
+        return sorted(names)
+
+    def numbering(
+        self, split: str, final: Mapping[str, str]
+    ) -> tuple[dict[str, int], dict[str, int]]:
+        """ILSVRC's numbers for a split's images and for the classes, by their `final` names.
+
+        Where the devkit has none, they are places from 1, in the split and among the sorted names.
+        """
+        stems = {sample.id: sample.id.rpartition("/")[2] for sample in self.splits.get(split)}
+        images = {image_id: place for place, image_id in enumerate(stems, 1)}
+        for listed in map(self.devkit.image_numbers, ("val", "test")):
+            if listed.keys() >= set(stems.values()):
+                images = {image_id: listed[stem] for image_id, stem in stems.items()}
+        numbers = {self.devkit.names.get(w, w): n for w, n in self.devkit.class_numbers.items()}
+        numbers = numbers or {name: place for place, name in enumerate(self.class_names, 1)}
+        return images, {final.get(name, name): number for name, number in numbers.items()}
 
     def _ids(self, files: list[File], container: re.Pattern[str], taken: set[str]) -> list[str]:
         """A file's path below its Annotations or split folder; or, where those clash, in full."""

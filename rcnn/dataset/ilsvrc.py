@@ -1,5 +1,6 @@
 """What ILSVRC's devkit adds to a dataset: class names and numbers, image numbers, the blacklist."""
 
+import re
 from collections import Counter, defaultdict
 from functools import cached_property
 
@@ -7,6 +8,7 @@ from rcnn.dataset.files import Files
 from rcnn.dataset.lists import find_lists, read_lines
 from rcnn.errors import RcnnError
 
+WORDNET_ID = re.compile(r"n[0-9]{8}")
 CLASSES = 200  # meta_det.mat may go on with their subcategories
 
 

@@ -1,8 +1,7 @@
 """Where a dataset keeps its segmentation masks, and which class each of their values stands for."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -29,8 +28,8 @@ class Legend(NamedTuple):
 
 
 class MaskFiles:
-    def __init__(self, root: Path, samples: Sequence[Sample]) -> None:
-        self.root, self._samples = root, samples
+    def __init__(self, root: Path, box_names: Callable[[], list[str]]) -> None:
+        self.root, self._box_names = root, box_names
 
     def classes_of(self, sample: Sample) -> str | None:
         return self._find(CLASS_FOLDERS, sample)
@@ -40,22 +39,20 @@ class MaskFiles:
 
     def legend(self, names_in_use: Collection[str]) -> Legend:
         """From a file of names; else VOC's, if the boxes have no others; else theirs, sorted."""
-        if self._stated:
-            return self._stated
+        if self.stated:
+            return self.stated
         if set(names_in_use) <= set(VOC_CLASSES):
             return Legend(list(VOC_CLASSES), [])
-        names: set[str] = set()
-        for sample in self._samples:  # all of them, so that the choice of splits renumbers nothing
-            with suppress(RcnnError):  # a run that uses it will hear of that
-                names.update(each.name for each in sample.annotation().objects)
-        return Legend(sorted(names), [])
+        return Legend(
+            self._box_names(), []
+        )  # of every split, so that choosing one renumbers nothing
 
     def _find(self, folders: tuple[str, ...], sample: Sample) -> str | None:
         paths = (f"{self.root}/{name}/{sample.id}.{s}" for name in folders for s in ("png", "PNG"))
         return next(filter(os.path.isfile, paths), None)
 
     @cached_property
-    def _stated(self) -> Legend | None:
+    def stated(self) -> Legend | None:
         for path in filter(Path.is_file, (self.root / name for name in NAME_FILES)):
             lines = [
                 line for line in read_lines(str(path)) if line[0] != "#" and line != "__ignore__"

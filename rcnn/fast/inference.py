@@ -54,7 +54,7 @@ class FastLayers(OnDevice):
         settings, necks = self.settings, self._necks(maps)
         if proposals is None:
             proposals = self._propose(maps, necks, settings.rpn.candidates)
-            proposals = proposals[: settings.propose.top or None]
+            proposals = proposals[settings.propose.first]
         rules = settings.detect
         scores, deltas = self._regions(maps, necks, proposals)
         starts, firsts = proposals, scores

@@ -22,9 +22,10 @@ class Described(NamedTuple):
     fg: Array  # (N, E)
 
     @classmethod
-    def from_tables(cls, full: Mapping[str, Any], fg: Mapping[str, Any], layers: str) -> Self:
+    def from_tables(cls, stored: Mapping[str, Any], layers: str) -> Self:
         """From the fp16 features of warped regions."""
-        return cls(Table(full).everything(layers), Table(fg).everything(layers))
+        joined = ("+".join(f"{half}/{name}" for name in layers.split("+")) for half in cls._fields)
+        return cls(*map(Table(stored).everything, joined))
 
 
 def pooled_regions(maps: ImageMaps, masks: Masks, layers: str) -> Described:

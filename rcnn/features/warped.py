@@ -65,6 +65,11 @@ class WarpedRegions:
         network.in_batches(describe, len(boxes), self.batch)
         return features
 
+    def plain_and_masked(self, image: Pixels, masks: Masks) -> dict[str, Array]:
+        """Named as in "full/fc7" and "fg/fc7"."""
+        halves = {"full": self(image, masks.boxes), "fg": self(image, masks.boxes, masks)}
+        return {f"{half}/{name}": rows for half in halves for name, rows in halves[half].items()}
+
     def regions(self, image: Pixels, boxes: Boxes) -> RegionFeatures:
         return Table(self(image, boxes))
 

@@ -50,29 +50,29 @@ def fit(
     task: Task, settings: Learning, hardware: Hardware, job: Job = PLAIN_JOB
 ) -> dict[str, list[float]]:
     """Train the task's network in place, and return the columns of the loss log."""
-    trainer = _Trainer(task, settings, hardware)
-    first = trainer.restore(job.checkpoint.restore())
+    descent = _Descent(task, settings, hardware)
+    first = descent.restore(job.checkpoint.restore())
     for _ in range(first):
         job.progress()
     if first:
         job.note(f"going on from step {first:,}")
-    loaders = 1 if trainer.device.type == "cpu" else min(hardware.workers, MAX_LOADERS)
+    loaders = 1 if descent.device.type == "cpu" else min(hardware.workers, MAX_LOADERS)
     batches = thread_map(task.load, range(first, task.steps), loaders, ahead=1)
-    with closing(batches), trainer.differentiating() as differentiate:
+    with closing(batches), descent.differentiating() as differentiate:
         for step, parts in enumerate(batches, first):
-            statistics = trainer.statistics()  # which the forward pass is about to change
-            losses = trainer.take(*differentiate(parts), step)
+            statistics = descent.statistics()  # which the forward pass is about to change
+            losses = descent.take(*differentiate(parts), step)
             # Only now are these weights known to be good.
-            job.checkpoint.offer(partial(trainer.state, statistics))
-            trainer.update(step, losses)
+            job.checkpoint.offer(partial(descent.state, statistics))
+            descent.update(step, losses)
             job.progress()
             if (step + 1) % math.ceil(task.steps / NOTES) == 0:
-                job.note(f"step {step + 1:,} of {task.steps:,}, {trainer.recent_losses()}")
+                job.note(f"step {step + 1:,} of {task.steps:,}, {descent.recent_losses()}")
     task.network.cpu().eval()
-    return trainer.log()
+    return descent.log()
 
 
-class _Trainer:
+class _Descent:
     def __init__(self, task: Task, settings: Learning, hardware: Hardware) -> None:
         self.task, self.settings, self.hardware = task, settings, hardware
         self.device = find_device(hardware.device)

@@ -51,7 +51,7 @@ class Network(OnDevice):
 
     def __init__(self, pretrained: Pretrained, size: int, hardware: Hardware) -> None:
         super().__init__(hardware)
-        self.normalise = Normaliser(pretrained)
+        self.normalise, self.arithmetic = Normaliser(pretrained), self.precision
 
         probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
         try:
@@ -74,6 +74,7 @@ class Network(OnDevice):
 
             for part in self.backbone.quantisable():
                 quantise(part)
+                self.arithmetic = f"{self.precision}+int8"
 
     def __call__(self, images: Tensor) -> Layers:
         with torch.inference_mode():

@@ -8,9 +8,9 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.boxes import sides
+from rcnn.proposals.felzenszwalb import pixel_graph, segment
 from rcnn.proposals.grouping import Merges, group
 from rcnn.proposals.regions import describe, pixel_bins
-from rcnn.proposals.segmentation import pixel_graph, segment
 
 MIN_SIDE = 20
 

@@ -28,7 +28,7 @@ class Truth(NamedTuple):
         return masks.tally(np.minimum(self.classes, labels), labels + 1)[:, :-1]
 
 
-class Example(NamedTuple):
+class MaskedImage(NamedTuple):
     masks: Masks
     described: Described
     truth: Truth
@@ -72,7 +72,7 @@ class Regressors(NamedTuple):
 
 
 def train_overlaps(
-    images: Sequence[Callable[[], Example]], weights: Array, settings: Segment, job: Job
+    images: Sequence[Callable[[], MaskedImage]], weights: Array, settings: Segment, job: Job
 ) -> Mapping[str, Regressors]:
     """For each of the three features. Only sums of products are held, never the rows."""
 
@@ -105,7 +105,7 @@ class _Sums:
         self.gram = np.zeros((columns, columns), np.float32, "F")
         self.cross = np.zeros((columns, classes))
 
-    def add(self, example: Example, label_weights: Array, target: str) -> None:
+    def add(self, example: MaskedImage, label_weights: Array, target: str) -> None:
         masks, described, truth = example
         if not len(masks.boxes):
             return

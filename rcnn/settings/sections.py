@@ -64,6 +64,11 @@ class Propose(Section):
         "For `mat`, a `.mat` file or a folder of them. For `rpn`, a model whose RPN to use.",
     )
 
+    @property
+    def first(self) -> slice:
+        """The `top` of a list."""
+        return slice(self.top or None)
+
     @model_validator(mode="after")
     def _mat_has_a_file(self) -> Self:
         if self.method == "mat" and not self.file:

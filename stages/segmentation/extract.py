@@ -12,7 +12,7 @@ from stages.cache import Shelf, Slot
 from stages.extract_maps import ExtractMaps
 from stages.extract_warps import ExtractWarps
 from stages.segmentation.propose import ProposeMasks
-from stages.stage import Cost
+from stages.trials import Cost
 
 if TYPE_CHECKING:
     from rcnn.features.masked import Described
@@ -55,12 +55,8 @@ class ExtractMaskedWarps(ExtractWarps):
         describe = self.announced()
 
         def work(sample: Sample) -> None:
-            image, masks = self.run.data.read(sample), self.propose.masks(sample)
-            halves = {
-                "full": describe(image, masks.boxes),
-                "fg": describe(image, masks.boxes, masks),
-            }
-            arrays = {f"{h}/{layer}": rows for h in halves for layer, rows in halves[h].items()}
+            image = self.run.data.read(sample)
+            arrays = describe.plain_and_masked(image, self.propose.masks(sample))
             with self.slots(sample)[0].writing() as path:
                 write_features(path, arrays, image_hw=image.shape[:2], **self.hardware())
 
@@ -92,5 +88,5 @@ class MaskedRegions:
         if isinstance(self.extract, ExtractMaps):
             return masks, pooled_regions(maps := read_maps(path), masks, layers), maps.image_hw
         with open_features(path) as file:
-            described = Described.from_tables(file["full"], file["fg"], layers)
+            described = Described.from_tables(file, layers)
             return masks, described, tuple(file.attrs["image_hw"])

@@ -11,11 +11,12 @@ from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
 from stages.cache import Slot
 from stages.segmentation.extract import MaskedRegions
-from stages.stage import JointDigest, SingleStage, spread
+from stages.stage import JointDigest, SingleStage
+from stages.subsets import spread
 
 if TYPE_CHECKING:
     from rcnn.arrays import Array
-    from rcnn.segmentation.overlaps import Example, Regressors
+    from rcnn.segmentation.overlaps import MaskedImage, Regressors
     from rcnn.training import Job
 
 TUNING_IMAGES = 600  # plenty for one number
@@ -99,11 +100,11 @@ class TrainOverlap(SingleStage):
             job.progress()
         return {name: best_threshold(total) for name, total in totals.items()}
 
-    def _example(self, sample: Sample) -> Example:
-        from rcnn.segmentation.overlaps import Example
+    def _example(self, sample: Sample) -> MaskedImage:
+        from rcnn.segmentation.overlaps import MaskedImage
 
         masks, described, _ = self.regions.read(sample)
-        return Example(masks, described, self.truth.read(sample))
+        return MaskedImage(masks, described, self.truth.read(sample))
 
     @cached_property
     def _pixels(self) -> Array:

@@ -63,7 +63,7 @@ class MaskTruth:
         return truth
 
     def pixel_counts(self, samples: list[Sample]) -> Array:
-        """By label. It refuses every faulty mask, and masks whose classes are not the boxes'."""
+        """By label. It refuses every faulty mask, and a guess at the names that the boxes belie."""
         import numpy as np
 
         def count(sample: Sample) -> Array | str:
@@ -77,6 +77,8 @@ class MaskTruth:
             raise RcnnError("\n".join(faults))
         counts, votes = np.array(found).reshape(-1, self.labels), Counter[str]()
         for sample, present in zip(samples, counts[:, 1:], strict=True):
+            if self._files[sample].stated or not sample.annotation_path:
+                continue
             for name in (self.classes[k] for k in np.flatnonzero(present)):
                 votes[name] += 1 if name in self.run.data.facts(sample).names else -1
         if doubtful := sorted(name for name in votes if votes[name] < -1):

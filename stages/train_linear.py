@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rcnn.training import Job, Opener
 
 
-class Trainer(SingleStage):
+class TrainLinear(SingleStage):
     head: ClassVar[str]
 
     def __init__(self, run: Run, regions: Regions) -> None:

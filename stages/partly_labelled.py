@@ -1,7 +1,7 @@
 """Choosing the objects that partly labelled images add to training."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from rcnn.dataset.facts import Facts
 from rcnn.dataset.sample import Sample
@@ -9,7 +9,10 @@ from stages.files import fingerprint
 
 
 def up_to_each_class(
-    samples: Iterable[Sample], facts: Callable[[Sample], Facts], limit: int
+    samples: Iterable[Sample],
+    facts: Callable[[Sample], Facts],
+    limit: int,
+    unwanted: Container[str],
 ) -> dict[Sample, list[int]]:
     """Which objects of which images, at most `limit` of a class; 0 is no limit.
 
@@ -19,7 +22,7 @@ def up_to_each_class(
     for sample in sorted(samples, key=lambda sample: fingerprint(sample.id)):
         found = facts(sample)
         for number, (name, size) in enumerate(zip(found.names, found.sizes, strict=True)):
-            if size and (not limit or taken[name] < limit):
+            if size and name not in unwanted and (not limit or taken[name] < limit):
                 taken[name] += 1
                 chosen.setdefault(sample, []).append(number)
     return chosen
