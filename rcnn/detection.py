@@ -90,12 +90,12 @@ def score_regions(
     boxes, scores = proposals[index], margins[index, classes]
 
     if heads.regressors is not None:
-        deltas = heads.regressors(features, layers.box_layer)
-        deltas = deltas.reshape(len(proposals), len(heads.classes), 4)
-        boxes = moved(boxes, deltas[index, classes], image_hw)
+        deltas = heads.regressors.by_class(features, layers.box_layer, index, classes, 4)
+        boxes = moved(boxes, deltas, image_hw)
         if rules.rescore:
-            again = heads.scorer(cast(MovableFeatures, features).at(boxes), layers.layer)
-            scores = (scores + again[np.arange(len(boxes)), classes]) / 2
+            there = cast(MovableFeatures, features).at(boxes)
+            again = heads.scorer.by_class(there, layers.layer, np.arange(len(boxes)), classes, 1)
+            scores = (scores + again[:, 0]) / 2
     return Scored(boxes, scores, classes, proposals[index], margins[index, classes]).ranked(rules)
 
 

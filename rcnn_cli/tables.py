@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stages.changes import some_of
 from stages.pipeline import Outcome, Status
 
 STANDING = "mAP", "95% interval", "against the first", "its interval", "beyond noise"
@@ -153,10 +154,7 @@ def comparison_text(rows: list[dict[str, Any]]) -> str:
 
 def check_text(found: dict[str, Any]) -> str:
     def places(folders: list[str], root: str) -> str:
-        names = [os.path.relpath(folder, root) + "/" for folder in folders]
-        return (
-            ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "") or "none"
-        )
+        return some_of([os.path.relpath(folder, root) + "/" for folder in folders], 3) or "none"
 
     lines = []
     for dataset in found["datasets"]:

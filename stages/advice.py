@@ -2,10 +2,12 @@
 
 import shutil
 from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 from rcnn.errors import RcnnError
 from rcnn.settings import Settings
+from stages.changes import some_of
 from stages.run import Run
 from stages.trials import Cost, timed
 
@@ -60,7 +62,7 @@ def _duration(seconds: float) -> str:
 def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -> list[str]:
     """The classes that the training proposals limit, grouped by the setting to try."""
     limited = defaultdict(list)
-    for name, recall in coverage["top"]["class_recall"].items():
+    for name, recall in sorted(coverage["top"]["class_recall"].items(), key=itemgetter(1)):
         if recall >= POOR_RECALL:
             continue
         uncapped = coverage["all"]["class_recall"][name]
@@ -74,6 +76,6 @@ def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -
             remedy = f"If they are small, try images.detail={2 * detail}."
         limited[remedy].append(f"{recall:.0%} of {name!r}")
     return [
-        f"Proposals cover only {', '.join(shares)} in training, which caps AP. {remedy}"
+        f"Proposals cover only {some_of(shares)} in training, which caps AP. {remedy}"
         for remedy, shares in limited.items()
     ]

@@ -4,8 +4,6 @@ from typing import Any
 
 from rcnn.settings import Settings
 
-NAMED = 3
-
 
 def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     reasons = ["rcnn was upgraded"] if then["version"] != now["version"] else []
@@ -25,9 +23,13 @@ def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     }
     for verb, names in groups.items():
         if names:
-            others = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
-            reasons.append(f"{', '.join(names[:NAMED])}{others} {verb}")
+            reasons.append(f"{some_of(names, 3)} {verb}")
     return reasons
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    others = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + others
 
 
 def as_typed(value: Any) -> str:

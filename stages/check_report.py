@@ -9,6 +9,7 @@ from rcnn.dataset.files import normal
 from rcnn.dataset.ilsvrc import WORDNET_ID
 from rcnn.dataset.sample import Sample
 from rcnn.settings import Data
+from stages.changes import some_of
 from stages.check import CheckedData
 
 NAMED = 5
@@ -79,7 +80,9 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
         ),
     }
     lines = [f"{label}: {total:,}." for label, total in totals.items() if total]
-    lines += [f"{label}: {_some(names)}." for label, names in lists.items() if names]
+    lines += [
+        f"{label}: {some_of([*map(repr, names)])}." for label, names in lists.items() if names
+    ]
     if settings.skip_bad and data.faults:
         lines.append(f"Faulty images, left out: {len(data.skipped):,}.")
         lines += [f"  {fault}" for fault in data.faults[:NAMED]]
@@ -135,8 +138,3 @@ def _classes(data: CheckedData) -> dict[str, Any]:
 
 def _folders(paths: list[str | None]) -> list[str]:
     return sorted({path.rpartition("/")[0] for path in paths if path})
-
-
-def _some(names: list[str]) -> str:
-    others = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
-    return ", ".join(map(repr, names[:NAMED])) + others

@@ -35,7 +35,7 @@ NEGATIVE_IMAGES = 200
 
 class Detect(PerImageStage):
     name = "detect"
-    version = 3
+    version = 4
 
     def __init__(self, run: Run, propose: Propose, backbone: Weights, *needs: Stage) -> None:
         super().__init__(run, *needs)

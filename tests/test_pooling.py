@@ -85,6 +85,15 @@ def test_projecting_first_equals_pooling_first(method, count):
     weights = random.normal(size=(rows.shape[1], 7)).astype(np.float32)
     np.testing.assert_allclose(regions.project("pool4+pool5", weights), rows @ weights, atol=0.1)
 
+    weights = random.normal(size=(rows.shape[1], 45, 2)).astype(np.float32)  # three blocks
+    index, classes = (
+        random.integers(count or 1, size=3 * count),
+        random.integers(45, size=3 * count),
+    )
+    expected = np.einsum("nd,dnm->nm", rows[index], weights[:, classes])
+    found = regions.project_own("pool4+pool5", weights, index, classes)
+    np.testing.assert_allclose(found, expected, atol=0.1)
+
 
 def test_a_region_takes_the_scale_that_brings_it_nearest_224_pixels():
     sides = [480, 576, 688, 864, 1200]

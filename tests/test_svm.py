@@ -155,6 +155,17 @@ def test_a_flood_of_negatives_is_refitted_in_mid_round(monkeypatch):
     assert train_svms(images, 2, "fc7", settings).reports[0]["negatives"] <= 201
 
 
+def test_the_classes_share_a_limit_on_memory(monkeypatch):
+    _, images = scenes(8, 100)
+    with images[0]() as image:
+        row = 2 * image.features.rows("fc7", np.arange(1)).size
+    monkeypatch.setattr("rcnn.svm.mining.MAX_HELD_BYTES", 2 * 30 * row)
+    keen = Svm(hard_score=-np.inf, easy_score=-np.inf, refit_after=0, round_images=1)
+    assert train_svms(images, 2, "fc7", keen).reports[0]["negatives"] <= 30 + 102  # and an image's
+    unlimited = keen.model_copy(update={"max_negatives": 0})
+    assert train_svms(images, 2, "fc7", unlimited).reports[0]["negatives"] > 700
+
+
 def test_features_are_scaled_to_the_mean_norm():
     image = opener([], [], [FAR, FAR], [[3, 4, 0], [0, 9, 12]])
     assert scale_to_norm([image], "fc7", 20, 1).factors.tolist() == [2, 2, 2]

@@ -10,11 +10,12 @@ import numpy as np
 from rcnn.arrays import Array, Boxes
 from rcnn.boxes import as_boxes, sides
 from rcnn.features import pooling
-from rcnn.features.regions import convert
+from rcnn.features.regions import MovableFeatures, convert
 from rcnn.settings import Pooling
 
 IDEAL_AREA = 224**2  # a region uses the scale that brings it nearest to this
 BLOCK = 512  # regions pooled at a time, where their vectors have to be built
+CLASS_BLOCK = 20  # classes at a time, so that a box is pooled for few others than its own
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FullyConnectedLayers(Protocol):
 
 
 @dataclass(frozen=True)
-class PooledRegions:
+class PooledRegions(MovableFeatures):
     maps: ImageMaps
     boxes: Boxes
     settings: Pooling
@@ -65,18 +66,34 @@ class PooledRegions:
         return np.hstack([self._rows(layer, index) for layer in layers.split("+")])
 
     def project(self, layers: str, weights: Array) -> Array:
-        names = layers.split("+")
-        if self.settings.method == "max" or not set(names) <= self.maps.layers.keys():
+        if not self._is_linear(layers):
             blocks = np.array_split(np.arange(len(self.boxes)), 1 + len(self.boxes) // BLOCK)
             return np.vstack([self.rows(layers, block) @ weights for block in blocks])
         projected, start = np.zeros((len(self.boxes), weights.shape[1]), np.float32), 0
-        for name in names:
+        for name in layers.split("+"):
             stop = start + len(self._cells) * self._channels(name)
             for index, feature_map, boxes, _ in self.maps.by_scale(name, self.boxes):
                 part = weights[start:stop]
                 projected[index] += pooling.project_averages(feature_map, boxes, self._cells, part)
             start = stop
         return projected
+
+    def project_own(self, layers: str, weights: Array, index: Array, classes: Array) -> Array:
+        if not self._is_linear(layers):
+            return super().project_own(layers, weights, index, classes)
+        projected = np.empty((len(index), weights.shape[2]), np.float32)
+        for first in range(0, weights.shape[1], CLASS_BLOCK):
+            if len(own := np.flatnonzero(classes // CLASS_BLOCK == first // CLASS_BLOCK)):
+                distinct, places = np.unique(index[own], return_inverse=True)
+                some, block = self.at(self.boxes[distinct]), weights[:, first : first + CLASS_BLOCK]
+                projected[own] = MovableFeatures.project_own(
+                    some, layers, block, places, classes[own] - first
+                )
+        return projected
+
+    def _is_linear(self, layers: str) -> bool:
+        """Whether the map can go through the weights before it is pooled."""
+        return self.settings.method != "max" and set(layers.split("+")) <= self.maps.layers.keys()
 
     def _rows(self, layer: str, index: Array) -> Array:
         if layer not in self.maps.layers:

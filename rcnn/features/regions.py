@@ -25,6 +25,11 @@ class RegionFeatures(Protocol):
     def project(self, layers: str, weights: Array) -> Array:
         """All rows times (D, M) `weights`."""
 
+    def project_own(self, layers: str, weights: Array, index: Array, classes: Array) -> Array:
+        """(len(index), M): each of those rows times its class's share of (D, K, M) `weights`."""
+        projected = self.project(layers, weights.reshape(len(weights), -1))
+        return projected.reshape(-1, *weights.shape[1:])[index, classes]
+
 
 class MovableFeatures(RegionFeatures, Protocol):
     def at(self, boxes: Boxes) -> RegionFeatures:
@@ -40,8 +45,16 @@ class Linear(NamedTuple):
     def __call__(self, features: RegionFeatures, layers: str) -> Array:
         return features.project(layers, self.weights) + self.bias
 
+    def by_class(
+        self, features: RegionFeatures, layers: str, index: Array, classes: Array, width: int
+    ) -> Array:
+        """Of those rows, only the `width` functions that belong to each one's class."""
+        weights = self.weights.reshape(len(self.weights), -1, width)
+        own = features.project_own(layers, weights, index, classes)
+        return own + self.bias.reshape(-1, width)[classes]
 
-class Table:
+
+class Table(RegionFeatures):
     """Features stored row by row in fp16, in arrays or in HDF5 datasets.
 
     There may be several `parts`, whose rows follow one another.

@@ -169,7 +169,9 @@ class Svm(Section):
     easy_score: Score = setting(-1.1, "A mined negative that scores below this is evicted.")
     refit_after: Count = setting(2000, "A class is refitted once more negatives have arrived.")
     round_images: AtLeastOne = setting(16, "Images mined between looks at which classes to refit.")
-    max_negatives: Count = setting(10_000, "A class keeps this many of its hardest; 0 for all.")
+    max_negatives: Count = setting(
+        10_000, "A class keeps this many of its hardest, or its share of 4 GB if less; 0 for all."
+    )
     mining_images: Count = setting(0, "Negatives come from this many training images; 0 for all.")
     passes: AtLeastOne = setting(1, "Mining passes over the training images.")
     folds: Annotated[int, Field(ge=2)] = setting(3, "Held-out folds for calibrating the scores.")

@@ -24,6 +24,7 @@ from rcnn.training import PLAIN_JOB, Job, Opener, Scaled, scale_to_norm
 # While the SVMs are weak nearly every negative is hard, and with many classes even a few each add
 # up. Past this much, the classes with the most waiting are refitted at once.
 MAX_WAITING_BYTES = 2**30
+MAX_HELD_BYTES = 4 * 10**9  # of all classes' negatives, unless `max_negatives` is 0
 
 
 class TrainedSvms(NamedTuple):
@@ -49,11 +50,13 @@ def train_svms(
     rounds = list(_rounds(mined, settings.round_images)) * settings.passes
     if saved := job.checkpoint.restore():
         scaled, done = Scaled(layers, saved["factors"]), int(saved["rounds"][0])
+        settings = _within_memory(settings, classes, scaled)
         sets = [WorkingSet.restored(saved, str(k), settings) for k in range(classes)]
         for _ in chain(images, *rounds[:done]):
             job.progress()
     else:
         scaled, done = scale_to_norm([images[n] for n in mined], layers, settings.norm, workers), 0
+        settings = _within_memory(settings, classes, scaled)
         sets = list(_seeded_with_positives(images, classes, scaled, settings, job))
     del saved
 
@@ -83,6 +86,11 @@ def train_svms(
     held_out = [_joined(planes, scaled, fitted) for planes in zip(*by_class, strict=True)]
     svms = _joined([each.plane for each in sets], scaled, fitted)
     return TrainedSvms(svms, held_out, [each.report for each in sets])
+
+
+def _within_memory(settings: Svm, classes: int, scaled: Scaled) -> Svm:
+    room = max(MAX_HELD_BYTES // (classes * 2 * len(scaled.factors)), 1)
+    return settings.model_copy(update={"max_negatives": min(settings.max_negatives, room)})
 
 
 def _refit(due: list[WorkingSet], workers: int) -> None:
