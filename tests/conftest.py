@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def template(tmp_path_factory):
     root = tmp_path_factory.mktemp("template")
     write_template(root)
     Project(root).start()
+    gc.freeze()  # or every command that lets go of a network searches all of torch for garbage
     return root
 
 

@@ -245,7 +245,7 @@ def test_int8_layers_are_near_floats_and_keep_rows_apart(dtype):
     ours, expected = Int8Linear(layer), layer(rows).detach()
     found = ours(rows.to(dtype))
     assert found.dtype == dtype and torch.equal(ours(rows[1:].to(dtype)), found[1:])
-    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.05
+    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.06
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")

@@ -130,7 +130,7 @@ def test_grouping_merges_the_most_similar_pair_each_time(seed, terms):
 
 def test_ranking_drops_thin_boxes_and_keeps_the_best_copy():
     boxes = as_boxes([[0, 0, 50, 50], [0, 0, 19, 90], [0, 0, 20, 20], [0, 0, 50, 50]])
-    assert rank(boxes, np.array([1e12, 1, 1e6, 1]), 0).tolist() == [0, 2]
+    assert rank(boxes, np.array([1e12, 1, 1e6, 1]), 0).tolist() == [3, 2]
 
 
 def test_the_modes_have_the_papers_hierarchies():

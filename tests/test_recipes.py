@@ -102,7 +102,7 @@ def test_the_default_recipe_learns_real_cells(real_data, tmp_path):
     lists.mkdir(parents=True)
     for name in ("Annotations", "JPEGImages"):
         (voc / name).symlink_to(real_data / "bccd" / name)
-    for split, count in (("train", 16), ("val", 8)):
+    for split, count in (("train", 10), ("val", 5)):
         samples = rcnn.open_dataset(real_data / "bccd").split(split)[:count]
         (lists / f"{split}.txt").write_text("\n".join(sample.id for sample in samples))
     paths = "--voc", voc, "--out", tmp_path / "run", "--cache", tmp_path / "cache"

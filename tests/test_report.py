@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from lxml import etree, html
 from PIL import Image
-from rcnn.report.page import About, page
 
 from rcnn import Detector, open_dataset, selective_search
 from rcnn.analysis.diagnosis import Diagnosis
 from rcnn.boxes import as_boxes, match
 from rcnn.dataset.sample import Sample
 from rcnn.report import galleries
+from rcnn.report.boxes import Training, page
+from rcnn.report.html import About
 from rcnn.results import ClassResults
 from rcnn.settings import Settings
 from tests.helpers import annotation, labels
@@ -91,8 +92,8 @@ def test_noisy_pictures_of_many_classes_stay_under_15_mb(monkeypatch):
         truth, dict.fromkeys(names, found), [[False] * 520], [as_boxes(box)], Settings()
     )
     negatives = dict.fromkeys(names, [galleries.Negative(sample, as_boxes(box)[0], 0.0)])
-    about = About(["d"], "r", "train", 1, "val", [sample], {}, 1, {}, [], {}, [])
-    text = page(about, case, case, negatives, lambda _: noise, 1)
+    about = About(["d"], "r", "train", 1, "val", [sample], {}, [])
+    text = page(about, Training({}, 1, {}, []), case, case, negatives, lambda _: noise, 1)
     assert text.count("<img") == galleries.MAX_PICTURES and "only 250 of 260" in text
     longest_row = max(map(len, text.split("<tr>")[1:-2])) + 40 * len("100,100 ")
     assert len(text.encode()) + 750 * longest_row < 15e6
