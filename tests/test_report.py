@@ -56,7 +56,7 @@ def test_the_report_is_whole_cached_and_keeps_names_as_text(project):
 
 def test_the_hardest_negatives_are_the_regions_that_have_those_margins(project, monkeypatch):
     seen = {}
-    monkeypatch.setattr("rcnn.report.page.page", lambda *parts: seen.update(parts[3]) or "")
+    monkeypatch.setattr("rcnn.report.boxes.page", lambda *parts: seen.update(parts[4]) or "")
     project.run("all")
     detector = Detector.load(project.out, "cpu")
     for number, name in enumerate(detector.classes):
@@ -84,7 +84,7 @@ def test_noisy_pictures_of_many_classes_stay_under_15_mb(monkeypatch):
     assert len(base64.b64decode(pictures[0].jpeg)) <= galleries.MAX_BYTES
 
     monkeypatch.setattr(galleries, "_small_jpeg", lambda _: bytes(galleries.MAX_BYTES))
-    monkeypatch.setattr("rcnn.report.page.MAX_CLASSES", 250)
+    monkeypatch.setattr("rcnn.report.boxes.MAX_CLASSES", 250)
     names = [f"{n}{'<' * 200}" for n in range(260)]
     truth = {"a": labels(*((name, each) for name in names for each in (box, [0, 0, 9, 9])))}
     found = ClassResults(["a", "a"], np.array([0.9, 0.8]), as_boxes([box, box]))
