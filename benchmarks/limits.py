@@ -1,4 +1,4 @@
-"""A finished run's `extract` beside the matrix-product rate, and its reading beside the disk's."""
+"""A finished run's `extract` beside the machine's limits, and its reading beside the disk's."""
 
 import argparse
 import os
@@ -37,7 +37,32 @@ def operations(run, sample):
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         for size in sizes:
             backbone(torch.zeros(1, 3, *size))
-    return counter.get_total_flops() * (1 if features.method == "map" else run.settings.propose.top)
+    return counter.get_total_flops() * (1 if features.method == "map" else regions(run))
+
+
+def resident_seconds(run, sample):
+    """What the network alone takes for an image, on tensors that are already on its device."""
+    extract, features = Pipeline(run).stage("extract"), run.settings.features
+    describer, network = extract.describer(), run.pretrained.network()
+    if features.method == "map":
+        (size, *_), batch, each = (
+            input_sizes(sample.read().shape, run.settings.maps, network.backbone.stride()),
+            1,
+            1,
+        )
+    else:
+        size, batch, each = (features.size, features.size), describer.batch, regions(run)
+    pixels = network.upload(torch.randn(batch, *size, 3).permute(0, 3, 1, 2))
+
+    def many(count):
+        network.map(lambda _: network(pixels).fc7.sum().item(), range(count))
+
+    return seconds_each(many, [16]) / 16 / batch * each
+
+
+def regions(run):
+    propose = Pipeline(run).stage("propose")
+    return np.mean([len(propose.read_top(sample)) for sample in spread(run.data.samples, 50)])
 
 
 def bytes_a_second(read, paths):
@@ -67,6 +92,10 @@ def main():
     rate = each * timing["computed"] / timing["seconds"]
     print(f"extract: {each / 1e9:.0f} GFLOP an image, at {rate / 1e9:.0f} GFLOP/s")
     print(f"an fp32 matrix product: {limit / 1e9:.0f} GFLOP/s, so {rate / limit:.0%}")
+
+    alone = np.mean([resident_seconds(run, sample) for sample in spread(run.data.samples, 4)])
+    ours = timing["seconds"] / timing["computed"]
+    print(f"the network alone: {alone:.3f} s an image, {alone / ours:.0%} of extract's {ours:.3f}")
 
     extract = Pipeline(run).stage("extract")
     paths = [extract.slots(sample)[0].path for sample in spread(run.data.samples, 200)]

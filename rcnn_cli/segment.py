@@ -10,7 +10,7 @@ from rcnn.dataset import open_dataset
 from rcnn.errors import RcnnError
 from rcnn_cli.config import Config
 from rcnn_cli.options import Options, run_options
-from rcnn_cli.stage_commands import run_to
+from rcnn_cli.running import run_to
 from rcnn_cli.terminal import Terminal, shown
 from stages.changes import as_typed
 from stages.segmentation.segment import FOLDER

@@ -18,7 +18,7 @@ from rcnn_cli.config import Config
 from rcnn_cli.guards import insist_detects
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.recipe import parse_assignments
-from rcnn_cli.stage_commands import working
+from rcnn_cli.running import working
 from rcnn_cli.terminal import Terminal, shown
 from stages import ranks
 from stages.files import write_text

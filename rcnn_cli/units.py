@@ -9,7 +9,7 @@ import click
 from rcnn_cli import drawings, tables
 from rcnn_cli.guards import insist_detects
 from rcnn_cli.options import Options, run_options
-from rcnn_cli.stage_commands import working
+from rcnn_cli.running import working
 from rcnn_cli.terminal import Terminal, shown
 from stages.pipeline import Pipeline
 from stages.subsets import spread

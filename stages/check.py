@@ -37,26 +37,12 @@ class CheckedData:
         self.datasets, self.selection, self.survey = datasets, selection, survey
         self.problems = [*problems, *([] if settings.skip_bad else self.faults)]
         """Those that stop a run."""
-        written = {name for found in survey.sound.values() for name in found.facts.names}
-        readable = {wnid: name for each in datasets for wnid, name in each.devkit.names.items()}
-        self.written_names = {readable.get(name, name) for name in written}
-        self.renamed = readable
-        try:
-            chosen = class_renaming(self.written_names, settings)
-            self.renamed = chosen | {wnid: chosen.get(n, n) for wnid, n in readable.items()}
-        except RcnnError as error:
-            self.problems.append(str(error))
-
+        self.written_names, self.renamed = set[str](), dict[str, str]()
+        strays = self._settle_names(settings)
         self.train, self.test = self._sound(selection.train), self._sound(selection.test)
         self.partial: dict[Sample, list[int]] = {}
         """The training images that give positives alone, and which of their objects do."""
-        numbered = {wnid for each in datasets for wnid in each.devkit.class_numbers}
-        strays = set(filter(WORDNET_ID.fullmatch, written - numbered if numbered else ()))
-        extra = self._sound(selection.partly_labelled)
-        extra_objects = up_to_each_class(extra, self.facts, settings.partly_per_class, strays)
-        doubtful = {sample for sample in self.train if sample.blacklisted} - set(self.test)
-        self.partial = extra_objects | {s: [*range(len(self.facts(s).names))] for s in doubtful}
-        self.train += extra_objects
+        self._add_partly_labelled(settings.partly_per_class, strays)
         self.complete_numbers = [n for n, s in enumerate(self.train) if s not in self.partial]
         self.complete = [self.train[number] for number in self.complete_numbers]
         self.copies_left_out = 0
@@ -77,6 +63,28 @@ class CheckedData:
                 f"The split {selection.train_split!r} has no labelled objects of 2 pixels or more. "
                 "Label some, with coordinates in pixels rather than from 0 to 1."
             )
+
+    def _settle_names(self, settings: Data) -> set[str]:
+        """Returns the WordNet ids that a devkit could have listed, and does not."""
+        written = {name for found in self.survey.sound.values() for name in found.facts.names}
+        devkits = [dataset.devkit for dataset in self.datasets]
+        readable = {wnid: name for devkit in devkits for wnid, name in devkit.names.items()}
+        self.written_names, chosen = {readable.get(name, name) for name in written}, {}
+        try:
+            chosen = class_renaming(self.written_names, settings)
+        except RcnnError as error:
+            self.problems.append(str(error))
+        self.renamed = chosen | {wnid: chosen.get(name, name) for wnid, name in readable.items()}
+        listed = {wnid for devkit in devkits for wnid in devkit.class_numbers}
+        return set(filter(WORDNET_ID.fullmatch, written - listed)) if listed else set()
+
+    def _add_partly_labelled(self, per_class: int, unwanted: set[str]) -> None:
+        """An image with a blacklisted class counts as one too."""
+        doubtful = {sample for sample in self.train if sample.blacklisted} - set(self.test)
+        offered = self._sound(self.selection.partly_labelled)
+        added = up_to_each_class(offered, self.facts, per_class, unwanted)
+        self.partial = added | {s: [*range(len(self.facts(s).names))] for s in doubtful}
+        self.train += added
 
     @property
     def faults(self) -> list[str]:

@@ -80,10 +80,8 @@ class Pipeline:
                     executors.compute(stage)
                 stage.release()
                 return_freed_memory()
-            yield (
-                stage,
-                Outcome(stage.name, missing, total - missing, time.perf_counter() - started),
-            )
+            seconds = time.perf_counter() - started
+            yield stage, Outcome(stage.name, missing, total - missing, seconds)
 
     def bring_up_to_date(self, *targets: str) -> Iterator[Outcome]:
         """`compute`, and keep the run directory in step."""
