@@ -25,8 +25,8 @@ def write_submission(path: Path, results: Mapping[str, ClassResults], numbering:
             )
 
 
-def read_submission(path: Path, numbering: Numbering) -> dict[str, ClassResults]:
-    """Lines about images that `numbering` lacks are left out, so half a split can be scored."""
+def read_submission(path: Path, numbering: Numbering) -> tuple[dict[str, ClassResults], int]:
+    """With a count of the lines about other images, which lets half a split be scored."""
     try:
         lines = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
         rows = np.loadtxt(lines, ndmin=2) if lines else np.empty((0, 7))
@@ -45,4 +45,4 @@ def read_submission(path: Path, numbering: Numbering) -> dict[str, ClassResults]
         own = rows[rows[:, 1] == number]
         owners = [ids[image] for image in own[:, 0].tolist()]
         results[name] = ClassResults(owners, own[:, 2], own[:, 3:] - ONE_BASED)
-    return results
+    return results, len(lines) - len(rows)

@@ -6,6 +6,8 @@ from rcnn.dataset import Dataset
 from rcnn.errors import RcnnError
 from stages.run import Run
 
+VOC_FOLDERS = "Annotations", "JPEGImages"
+
 
 def insist_detects(run: Run, command: str) -> None:
     if run.settings.segment.enabled:
@@ -32,5 +34,6 @@ def keep_from_photos(option: str, folder: Path, sources: set[Path]) -> None:
     """The same where only the photos' folders are known."""
     shared = {folder, *folder.parents} & {up for each in sources for up in (each, each.parent)}
     in_dataset = any((each / "Annotations").is_dir() for each in shared)
-    if folder in sources or in_dataset or any(folder.glob("*.xml")):
-        raise RcnnError(f"{folder} is among the photos or their labels. Choose another --{option}.")
+    in_voc = any(all((up / n).is_dir() for n in VOC_FOLDERS) for up in (folder, *folder.parents))
+    if folder in sources or in_dataset or in_voc or any(folder.glob("*.xml")):
+        raise RcnnError(f"{folder} is among photos or their labels. Choose another --{option}.")

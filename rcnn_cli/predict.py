@@ -98,13 +98,14 @@ def predict(
 
 
 def _listed(found: dict[str, Any], near_miss: str) -> str:
+    title = found["image"] + (f" → {found['mask']}" if "mask" in found else "")
     if near_miss:
-        return f"{found['image']}: nothing above --threshold; the best is {near_miss}"
+        return f"{title}: nothing above --threshold; the best is {near_miss}"
     if not found["names"]:
-        return f"{found['image']}: nothing found"
+        return f"{title}: nothing found"
     objects = zip(found["names"], found["scores"], found["boxes"], strict=True)
     rows = [[name, score, *(f"{edge:.0f}" for edge in box)] for name, score, box in objects]
-    return f"{found['image']}\n{table(['class', 'score', 'x1', 'y1', 'x2', 'y2'], rows)}"
+    return f"{title}\n{table(['class', 'score', 'x1', 'y1', 'x2', 'y2'], rows)}"
 
 
 def _find_photos(given: Sequence[Path]) -> list[Path]:

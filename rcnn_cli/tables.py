@@ -30,14 +30,14 @@ def _cell(value: Any) -> str:
 
 def outcome_line(outcome: Outcome) -> str:
     if not outcome.computed:
-        return f"{outcome.stage:<11}up to date"
+        return f"{outcome.stage:<14}up to date"
     counts = f"{outcome.computed:,} computed, {outcome.reused:,} reused"
-    return f"{outcome.stage:<11}{counts}, {outcome.seconds:.1f} s"
+    return f"{outcome.stage:<14}{counts}, {outcome.seconds:.1f} s"
 
 
 def status_lines(statuses: Sequence[Status]) -> str:
     return "\n".join(
-        f"{stage:<11}{'fresh' if fresh else 'stale'}  {f'{cached:,}/{total:,}':>13} cached"
+        f"{stage:<14}{'fresh' if fresh else 'stale'}  {f'{cached:,}/{total:,}':>13} cached"
         f"  {'; '.join(reasons)}".rstrip()
         for stage, fresh, cached, total, reasons in statuses
     )
@@ -77,6 +77,8 @@ def ap_table(metrics: dict[str, Any]) -> str:
     lines = [f"\nAP on {split}, {metrics['metric']}", table(["class", "AP %"], rows)]
     if metrics["without_results"]:
         lines.append(f"No result file, so AP 0: {', '.join(metrics['without_results'])}.")
+    if metrics.get("other_images"):
+        lines.append(f"Lines about other images, left out: {metrics['other_images']:,}.")
     if metrics.get("skipped"):
         lines.append(
             f"Faulty images left out: {len(metrics['skipped']):,}, listed in metrics.json."

@@ -59,7 +59,7 @@ class Terminal:
             maxinterval=QUIET_SECONDS,
             delay=interval,
             smoothing=0.02,
-            bar_format="{desc:<11}{percentage:3.0f}% {bar} {n}/{total}, {remaining} left",
+            bar_format="{desc:<14}{percentage:3.0f}% {bar} {n}/{total}, {remaining} left",
         ) as bar:
             self._clear_bar = bar.clear  # which does nothing once it is closed
             yield bar.update

@@ -47,6 +47,7 @@ def notes(data: CheckedData, settings: Data) -> list[str]:
     counts = {name: each["train"] + each["test"] for name, each in _classes(data).items()}
     learnable = {n for s in data.train for n, size in zip(*_objects(data, s), strict=True) if size}
     unlisted = {s for dataset in data.datasets for s in dataset.unlabelled} - facts.keys()
+    unlisted -= {s for dataset in data.datasets for s in dataset.splits.usual().get("test", [])}
     reserved = (s for dataset in data.datasets[1:] for s in dataset.splits.usual().get("test", []))
     placed = {*selection.samples, *reserved}
     unused = [s.id for dataset in data.datasets for s in dataset.images if s not in placed]

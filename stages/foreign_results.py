@@ -24,10 +24,10 @@ def score_foreign_results(
     truth = {sample.id: sample.labels for sample in dataset.splits.get(split)}
     renamed = class_renaming((n for labels in truth.values() for n in labels.names), settings.data)
     truth = {image_id: labels.renamed(renamed) for image_id, labels in truth.items()}
+    heading = {"split": short_name(split), "images": len(truth)}
     if path.is_file():
         numbering = dataset.numbering(split, settings.data.rename | renamed)
-        results = read_submission(path, Numbering(*numbering))
+        results, heading["other_images"] = read_submission(path, Numbering(*numbering))
     else:
         results = read_folder(path, short_name(split))
-    heading = {"split": short_name(split), "images": len(truth)}
     return score(truth, results, settings.evaluate) | heading

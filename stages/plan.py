@@ -19,7 +19,6 @@ from stages.segmentation.propose import ProposeMasks
 from stages.segmentation.report import ReportSegments
 from stages.segmentation.segment import Segment
 from stages.segmentation.train import TrainOverlap
-from stages.segmentation.truth import MaskTruth
 from stages.stage import Stage
 from stages.train import Train
 from stages.train_bbox import TrainBbox
@@ -30,7 +29,7 @@ IMPORTERS = {"mat": ProposeFromMat, "rpn": ProposeByModel}
 
 def plan(run: Run) -> list[Stage]:
     if run.settings.segment.enabled:
-        train = TrainOverlap(MaskedRegions(ProposeMasks(run, MaskTruth(run))))
+        train = TrainOverlap(MaskedRegions(ProposeMasks(run)))
         return ReportSegments(EvaluateSegments(Segment(train))).with_earlier()
     if run.settings.trains_rpn:
         detect = _faster(run)

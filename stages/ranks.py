@@ -25,6 +25,7 @@ def joined() -> Iterator[bool]:
     if not are_launched():
         yield True
         return
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or DDP lectures on unused layers
     from torch import cuda, distributed
 
     backend = "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,6 +15,7 @@ from stages.backbone import PretrainedWeights
 from stages.cache import Cache
 from stages.check import CheckedData
 from stages.console import Console
+from stages.mask_truth import MaskTruth
 from stages.run_directory import RunDirectory
 from stages.selection import Selection, select
 from stages.survey import Survey
@@ -38,6 +39,7 @@ class Run:
     console: Console
     recipe: str  # only to show
     placement: Placement = Placement()
+    masks: MaskTruth | None = None  # in a run that segments, once its data is checked
 
     def with_settings(self, settings: Settings) -> Self:
         """It shares what it can, so that the dataset need not be read again."""
@@ -75,7 +77,18 @@ class Run:
         """Inspect the selected images and `others`, knowing of `problems` already."""
         survey = Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
         survey.take(list(dict.fromkeys([*selection.samples, *others])))
-        return CheckedData(self.datasets, selection, survey, self.chosen_settings.data, problems)
+        checked = partial(
+            CheckedData, self.datasets, selection, survey, self.chosen_settings.data, list(problems)
+        )
+        data = checked()
+        if self.chosen_settings.segment.enabled:
+            while faults := (masks := MaskTruth(data, self.cache)).inspect(self.hardware.workers):
+                for sample, fault in faults.items():
+                    survey.reject(sample, fault)
+                data = checked()
+            data.problems += masks.problems()
+            self.masks = masks
+        return data
 
     @cached_property
     def settings(self) -> Settings:

@@ -85,8 +85,8 @@ def _with_masks(selection: Selection, datasets: Sequence[Dataset]) -> Selection:
     if not train:
         raise RcnnError(
             f"No image of {selection.train_split!r} has a mask. Segmentation learns from "
-            f"{datasets[0].root / CLASS_FOLDERS[0]}/<id>.png: export those, or choose another "
-            "--train-split."
+            f"{datasets[0].root / CLASS_FOLDERS[0]}/<id>.png: export those as PNG, or choose "
+            "another --train-split."
         )
     left_out = len(selection.samples) - len(train) - len(test)
     return selection._replace(train=train, test=test, without_masks=left_out)

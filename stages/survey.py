@@ -60,6 +60,10 @@ class Survey:
                     self.faults[sample] = facts
                 advance()
 
+    def reject(self, sample: Sample, fault: str) -> None:
+        del self.sound[sample]
+        self.faults[sample] = [fault]
+
     def insist_unchanged(self, sample: Sample) -> None:
         """Or what was just read would be cached under the key of the old content."""
         if self._digests(sample) != self.sound[sample][:2]:

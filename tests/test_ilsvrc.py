@@ -135,6 +135,8 @@ def test_the_protocol_from_split_to_submission(project, year):
         *sets("evaluate.metric=ilsvrc"),
     )
     assert rcnn_json(*foreign, "--results", project.out / "submission.txt")["ap"] == summary["ap"]
+    (stray := lists / "stray.txt").write_text("99 1 0.5 1 1 20 20\n")
+    assert rcnn_json(*foreign, "--results", stray)["other_images"] == 1
     assert "is not lines of" in refusal(*foreign, "--results", lists / "val1.txt")
     assert "no image can give negatives" in project.refusal("all", "--train-split", "train")
 

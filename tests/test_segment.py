@@ -143,6 +143,10 @@ def test_segmentation_lists_come_first_and_withheld_masks_get_pictures(fresh):
         (lambda p: Image.new("P", (80, 64)).save(p.mask(1)), "000001.png has 80×64 pixels"),
         (lambda p: Image.new("L", (160, 128), 9).save(p.mask(15)), "000015.png has the value 9"),
         (lambda p: Image.new("RGB", (160, 128), (1, 2, 3)).save(p.mask(1)), "colour (1, 2, 3)"),
+        (
+            lambda p: Image.open(p.mask(1)).convert("RGB").quantize(4).save(p.mask(1)),
+            "other indices",
+        ),
         (lambda p: p.mask(1).write_bytes(b"junk"), "Cannot read the image"),
         (lambda p: [p.annotation(n).write_text(CAT) for n in range(18)], "no box of that name"),
         (lambda p: shutil.rmtree(p.voc / "SegmentationClass"), "No image of 'train' has a mask"),
@@ -150,6 +154,21 @@ def test_segmentation_lists_come_first_and_withheld_masks_get_pictures(fresh):
 )
 def test_bad_masks_are_refused_before_any_work(fresh, damage, message):
     Image.fromarray(PALETTE[pixels(fresh.mask(0))]).save(fresh.mask(0))  # which is fine
+    Image.fromarray(pixels(fresh.mask(2)).astype(np.uint16)).save(fresh.mask(2))  # and so is this
     damage(fresh)
+    assert message in refusal(
+        "check", "--voc", fresh.voc, "--recipe", "segment", "--cache", fresh.cache
+    )
     assert message in refusal("segment", *fresh.arguments()[1:], *MAPS)
     assert not (fresh.cache / "masks").exists()
+
+
+def test_skip_bad_leaves_out_the_images_of_faulty_masks(fresh):
+    for number in (1, 15):
+        fresh.mask(number).write_bytes(b"junk")
+    summary = fresh.segment("--skip-bad")
+    assert summary["skipped"] == ["000001", "000015"] and summary["images"] == 5
+    elsewhere = shutil.copy(fresh.image(0), fresh.root)
+    assert "among photos" in refusal(
+        "predict", fresh.out, elsewhere, "--masks", fresh.mask(0).parent
+    )

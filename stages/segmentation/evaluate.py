@@ -28,11 +28,6 @@ class EvaluateSegments(Evaluate):
     def files(self) -> dict[str, str]:
         return self.truth.files(self.truth.scored)
 
-    def prepare(self) -> None:
-        super().prepare()
-        if self.tally()[0]:
-            self.truth.pixel_counts(self.truth.scored)  # refuses faulty masks
-
     def slots(self) -> list[Slot]:
         shelf = self.shelf("ious", ".json", self.segment.features)
         return [

@@ -11,7 +11,6 @@ from rcnn.parallel import thread_map
 from stages.cache import Shelf
 from stages.propose import Propose
 from stages.run import Run
-from stages.segmentation.truth import MaskTruth
 
 if TYPE_CHECKING:
     from rcnn.arrays import Array, Boxes
@@ -19,9 +18,10 @@ if TYPE_CHECKING:
 
 
 class ProposeMasks(Propose):
-    def __init__(self, run: Run, truth: MaskTruth) -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self.truth = truth
+        assert run.data and run.masks
+        self.truth = run.masks
 
     def masks(self, sample: Sample) -> Masks:
         """The top ones."""

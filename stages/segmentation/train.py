@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
-from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
 from stages.cache import Slot
 from stages.segmentation.extract import MaskedRegions
@@ -48,14 +47,9 @@ class TrainOverlap(SingleStage):
         kinds = ("overlaps", ".safetensors"), ("overlaps-report", ".json")
         return [self.shelf(*kind, self.settings()).slot(self._inputs()) for kind in kinds]
 
-    def prepare(self) -> None:
-        if self.tally()[0] and not self._pixels[1:].any():
-            raise RcnnError(
-                f"The masks of {self.run.selection.train_split!r} show no class. Their values must "
-                "be 0 for the background and a class's number, from 1; 255 is for void pixels."
-            )
-
     def compute(self) -> None:
+        import numpy as np
+
         from rcnn.segmentation.overlaps import label_weights, train_overlaps
         from rcnn.segmentation.pasting import Paster
         from rcnn.training import Job
@@ -65,7 +59,7 @@ class TrainOverlap(SingleStage):
         tuning = spread(list(range(len(images))), TUNING_IMAGES)
         with run.console.progress(self.name, len(images) + len(tuning)) as advance:
             job = Job(run.hardware.workers, advance)
-            weights = label_weights(self._pixels, settings.balance)
+            weights = label_weights(np.array(self.truth.training_pixels()), settings.balance)
             trained = train_overlaps(images, weights, settings, job)
             tuned = self._thresholds(trained, tuning, job)
         tensors, report = self.slots()
@@ -105,7 +99,3 @@ class TrainOverlap(SingleStage):
 
         masks, described, _ = self.regions.read(sample)
         return MaskedImage(masks, described, self.truth.read(sample))
-
-    @cached_property
-    def _pixels(self) -> Array:
-        return self.truth.pixel_counts(self.run.data.train)

@@ -1,35 +1,42 @@
-"""A run's segmentation masks: their classes, their digests, and reading them."""
+"""A run's segmentation masks: their classes, their digests, checking and reading them."""
 
 from __future__ import annotations
 
+import json
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress, zip_longest
 from typing import TYPE_CHECKING
 
 from rcnn.dataset.masks import VOID, Legend, MaskFiles
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
-from stages.files import fingerprint
-from stages.run import Run
+from stages.cache import Cache
+from stages.check import CheckedData
+from stages.files import fingerprint, read_notes
 from stages.selection import masks_of
 
 if TYPE_CHECKING:
     from rcnn.arrays import Array
     from rcnn.segmentation.overlaps import Truth
 
+VERSION = "masks 1"
+
 
 class MaskTruth:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        files = ((sample, masks_of(run.datasets, sample)) for sample in run.data.samples)
+    def __init__(self, data: CheckedData, cache: Cache) -> None:
+        self._data, self._cache = data, cache
+        files = ((sample, masks_of(data.datasets, sample)) for sample in data.samples)
         self._files = {sample: each for sample, each in files if each.classes_of(sample)}
-        self.scored = [sample for sample in run.data.test if sample in self._files]
+        self.scored = [sample for sample in data.test if sample in self._files]
+        self._pixels: dict[Sample, list[int]] = {}  # by label, up to the last that it has
 
     @cached_property
     def classes(self) -> list[str]:
         """Of the labels from 1. Those of the first dataset keep their numbers."""
-        first, *others = (self._names(dataset.masks) for dataset in self.run.datasets)
+        first, *others = (self._names(dataset.masks) for dataset in self._data.datasets)
         names = first + sorted({name for each in others for name in each} - set(first))
         if len(names) >= VOID:
             raise RcnnError(f"A mask holds {VOID - 1} classes at most. Merge some by data.rename.")
@@ -62,31 +69,56 @@ class MaskTruth:
             raise RcnnError(f"{path} changed during the run. Run the command again.")
         return truth
 
-    def pixel_counts(self, samples: list[Sample]) -> Array:
-        """By label. It refuses every faulty mask, and a guess at the names that the boxes belie."""
-        import numpy as np
+    def inspect(self, workers: int) -> dict[Sample, str]:
+        """Count the pixels of the masks that are new to the cache. Returns the faulty ones."""
 
-        def count(sample: Sample) -> Array | str:
+        def count(sample: Sample) -> list[int] | str:
+            import numpy as np
+
             try:
-                return np.bincount(self.read(sample).classes.ravel(), minlength=256)[: self.labels]
+                classes = self.read(sample).classes
             except RcnnError as error:
                 return str(error)
+            return np.bincount(classes[classes != VOID]).tolist()
 
-        found = list(thread_map(count, samples, self.run.hardware.workers))
-        if faults := [each for each in found if isinstance(each, str)]:
-            raise RcnnError("\n".join(faults))
-        counts, votes = np.array(found).reshape(-1, self.labels), Counter[str]()
-        for sample, present in zip(samples, counts[:, 1:], strict=True):
-            if self._files[sample].stated or not sample.annotation_path:
-                continue
-            for name in (self.classes[k] for k in np.flatnonzero(present)):
-                votes[name] += 1 if name in self.run.data.facts(sample).names else -1
-        if doubtful := sorted(name for name in votes if votes[name] < -1):
-            raise RcnnError(
-                f"Most images whose masks show {doubtful[0]!r} have no box of that name, so the "
-                f"values seem to mean other classes. {self._remedy(self.run.datasets[0].masks)}"
+        memo_name = (
+            f"surveys/{fingerprint(VERSION, [str(each.root) for each in self._legends])}.json"
+        )
+        memo, faults = read_notes(self._cache.folder / memo_name), {}
+        keys = {s: self.digest(s) + self._data.image_digests[s] for s in self._files}
+        unknown = [sample for sample, key in keys.items() if key not in memo]
+        for sample, found in zip(unknown, thread_map(count, unknown, workers), strict=True):
+            if isinstance(found, str):
+                faults[sample] = found
+            else:
+                memo[keys[sample]] = found
+        if len(faults) < len(unknown):
+            self._cache.write_memo(memo_name, json.dumps(memo))
+        self._pixels = {sample: memo[key] for sample, key in keys.items() if key in memo}
+        return faults
+
+    def training_pixels(self) -> list[int]:
+        """By label."""
+        counts = ([0] * self.labels, *(self._pixels.get(s, []) for s in self._data.train))
+        return [sum(each) for each in zip_longest(*counts, fillvalue=0)]
+
+    def problems(self) -> Iterator[str]:
+        """Those of the masks together: none shows a class, or the boxes belie their names."""
+        if self._pixels and not any(self.training_pixels()[1:]):
+            yield (
+                "The training masks show no class. Their values must be 0 for the background and a "
+                "class's number from 1. 255 is for void pixels, so save a 0/255 mask as 0/1."
             )
-        return counts.sum(0)
+        votes = Counter[str]()
+        for sample, pixels in self._pixels.items():
+            if sample.annotation_path and not self._files[sample].stated:
+                for name in compress(self.classes, pixels[1:]):
+                    votes[name] += 1 if name in self._data.facts(sample).names else -1
+        for name in sorted(name for name in votes if votes[name] < -1)[:1]:
+            yield (
+                f"Most images whose masks show {name!r} have no box of that name, so the values "
+                f"seem to mean other classes. {self._remedy(self._data.datasets[0].masks)}"
+            )
 
     @staticmethod
     def _remedy(files: MaskFiles) -> str:
@@ -98,7 +130,7 @@ class MaskTruth:
 
         header, values = read_header(str(sample.image_path)), read_label_map(path, colours)
         height, width = (
-            header.stored_hw if self.run.data.facts(sample).as_stored else header.upright_hw
+            header.stored_hw if self._data.facts(sample).as_stored else header.upright_hw
         )
         if values.shape != (height, width):
             raise RcnnError(
@@ -108,11 +140,11 @@ class MaskTruth:
         return values
 
     def _names(self, files: MaskFiles) -> list[str]:
-        return [self.run.data.renamed.get(name, name) for name in self._legends[files].names]
+        return [self._data.renamed.get(name, name) for name in self._legends[files].names]
 
     @cached_property
     def _legends(self) -> dict[MaskFiles, Legend]:
-        return {d.masks: d.masks.legend(self.run.data.written_names) for d in self.run.datasets}
+        return {d.masks: d.masks.legend(self._data.written_names) for d in self._data.datasets}
 
     @cached_property
     def _numbering(self) -> dict[MaskFiles, Array]:
@@ -130,7 +162,7 @@ class MaskTruth:
         return {sample: self._digest_now(sample) for sample in self._files}
 
     def _digest_now(self, sample: Sample) -> str:
-        files, of = self._files[sample], self.run.cache.digests.of
+        files, of = self._files[sample], self._cache.digests.of
         paths = files.classes_of(sample), files.objects_of(sample)
         meaning = self.classes, self._names(files), self._legends[files].colours
         return fingerprint([path and of(path) for path in paths], meaning)
