@@ -230,7 +230,7 @@ class Segment(Section):
     target: Literal["share", "iou"] = setting(
         "share", "Learn the share of a region that is of a class, or its IoU with the best object."
     )
-    ridge: Positive = setting(0.003, "The penalty on the regressors.")
+    ridge: Positive = setting(0.0003, "The penalty on the regressors.")
     balance: Overlap = setting(0.5, "Weigh a class by its rarity to this power.")
     paste: Literal["vote", "top"] = setting(
         "vote", "A pixel takes the mean of its regions, or only the best three are painted."
