@@ -48,7 +48,8 @@ def yardstick(samples):
 
 def sample_lists(voc, images, folder):
     """The options for a run on about that many images, taken evenly from both splits."""
-    dataset, options = open_dataset(voc), [f"--voc={voc}"]
+    # Left to itself, the detail would follow the few objects of some rare class.
+    dataset, options = open_dataset(voc), [f"--voc={voc}", "--set=images.detail=1"]
     splits = [dataset.split(name) for name in dataset.splits.defaults()]
     for side, samples in zip(("train", "test"), splits, strict=True):
         count = max(round(images * len(samples) / sum(map(len, splits))), 1)

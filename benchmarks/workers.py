@@ -12,7 +12,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--voc", required=True)
     parser.add_argument("--recipe", default="spp")
-    parser.add_argument("--images", type=int, default=300)
+    parser.add_argument("--images", type=int, default=200)
     given = parser.parse_args()
     totals = {}
     for workers in (1, 2):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class ProposeMasks(Propose):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        assert run.data and run.masks
+        assert run.masks
         self.truth = run.masks
 
     def masks(self, sample: Sample) -> Masks:
