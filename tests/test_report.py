@@ -62,7 +62,9 @@ def test_the_hardest_negatives_are_the_regions_that_have_those_margins(project, 
     for number, name in enumerate(detector.classes):
         sample, box, margin = seen[name][0]
         assert match(box[None], sample.boxes[np.array(sample.names) == name])[0] < 0.3
-        margins = detector._heads.scorer(detector._regions(sample.read(), box[None]), "pool4+fc7")
+        margins = detector._heads.scorer(
+            detector._describer.regions(sample.read(), box[None]), "pool4+fc7"
+        )
         assert margins[0, number] == pytest.approx(margin, abs=0.02)
 
 
