@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stages.cache import Slot
 from stages.detect import Detect
@@ -12,9 +12,6 @@ from stages.evaluate import Evaluate
 from stages.files import fingerprint
 from stages.run import Run
 from stages.run_directory import Output
-
-if TYPE_CHECKING:
-    pass
 
 SUBMISSION = "submission.txt"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +38,8 @@ class ProposeMasks(Propose):
 
         def work(sample: Sample) -> None:
             masks = propose_masks(self.run.data.read(sample), self.run.settings.propose)
-            arrays = {k: getattr(masks, k) for k in ("boxes", "spans", "places", "atoms")}
             with self.slot(sample).writing() as path, open(path, "wb") as file:
-                np.savez_compressed(file, allow_pickle=False, **arrays)
+                np.savez_compressed(file, allow_pickle=False, **asdict(masks))
 
         return work
 

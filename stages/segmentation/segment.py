@@ -65,10 +65,8 @@ class Segment(PerImageStage):
     def label_map(self, sample: Sample) -> Array:
         from rcnn.images import resize_labels
 
-        stored, atoms = (
-            self.slots(sample)[0].read_arrays(),
-            self.regions.propose.masks(sample).atoms,
-        )
+        stored = self.slots(sample)[0].read_arrays()
+        atoms = self.regions.propose.masks(sample).atoms
         return resize_labels(stored[self.features][atoms], tuple(stored["image_hw"].tolist()))
 
     def outputs(self) -> list[Output]:

@@ -56,7 +56,7 @@ class TrainOverlap(SingleStage):
 
         run, settings = self.run, self.run.settings.segment
         images = [partial(self._example, sample) for sample in run.data.train]
-        tuning = spread(list(range(len(images))), TUNING_IMAGES)
+        tuning = spread(range(len(images)), TUNING_IMAGES)
         with run.console.progress(self.name, len(images) + len(tuning)) as advance:
             job = Job(run.hardware.workers, advance)
             weights = label_weights(np.array(self.truth.training_pixels()), settings.balance)
