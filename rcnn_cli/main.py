@@ -30,8 +30,8 @@ class Commands(click.Group):
         spare_the_collector()
         terminal = ctx.obj = Terminal()
         try:
-            with ranks.joined() as is_leader:
-                return super().invoke(ctx) if is_leader else None
+            with ranks.joined():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:

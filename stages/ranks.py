@@ -1,6 +1,7 @@
 """Running under `torchrun`. Rank 0 runs the command, and the others do as it orders."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -20,10 +21,10 @@ def are_launched() -> bool:
 
 
 @contextmanager
-def joined() -> Iterator[bool]:
-    """Whether this process is to run the command. Any other has done its share by then."""
+def joined() -> Iterator[None]:
+    """Under torchrun only rank 0 runs the block, and every rank's process ends with it."""
     if not are_launched():
-        yield True
+        yield
         return
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or DDP lectures on unused layers
     from torch import cuda, distributed
@@ -32,11 +33,14 @@ def joined() -> Iterator[bool]:
     distributed.init_process_group(backend, timeout=PATIENCE)
     if distributed.get_rank():
         _follow()
-        yield False
     else:
-        yield True  # after an error, torchrun stops the others
+        yield  # after an error, torchrun stops the others
         _broadcast(None)
-    distributed.destroy_process_group()
+    _meet()
+    # Gloo's threads can abort a process while Python shuts down, which would fail finished work.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def summon(stage: Stage) -> None:
