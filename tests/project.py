@@ -121,8 +121,8 @@ class Project:
         self.start(*arguments, name="-clean")
         return outputs(self.root / "run-clean")
 
-    def assert_the_model_repeats_the_run(self, number=14):
-        found = Detector.load(self.out, "cpu")(read_image(self.image(number)), 0)
+    def assert_the_model_repeats_the_run(self, number=14, precision="auto"):
+        found = Detector.load(self.out, "cpu", precision)(read_image(self.image(number)), 0)
         assert found.names and 0 < found.scores.min() <= found.scores.max() <= 1
         for name in set(found.names):
             ids, scores, boxes = read_results(self.out / "results" / f"comp4_det_val_{name}.txt")
