@@ -16,20 +16,23 @@ OPTIONS = $${VOC:+--voc "$$VOC"} $${VOC2:+--voc "$$VOC2"} \
 	$${CACHE:+--cache "$$CACHE"} $${DEVICE:+--device "$$DEVICE"} $${WORKERS:+--workers "$$WORKERS"} \
 	$${SCHEDULER:+--scheduler "$$SCHEDULER"} $${SHARD:+--shard "$$SHARD"} \
 	$${SET:+$$(printf -- '--set=%s ' $$SET)}
-HAS_RUN = [ -n "$$VOC" ] || [ -f "$${OUT:-data/run}/config.toml" ]
 
-.PHONY: all demo setup test lint docs bench bench-commands bench-full $(STAGES)
+# Any other variable on the command line is a mistake, but for those that our libraries read.
+PASSED_ON := PYTHON PYTHON% SHELL PATH TMPDIR RCNN_% CUDA_% HF_% NUMBA_% OMP_% PIP_% PYTEST_% PYTORCH_% TORCH_%
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
+ifneq ($(filter-out $(PASSED_ON),$(GIVEN)),)
+$(error There is no variable $(filter-out $(PASSED_ON),$(GIVEN)). There are $(VARIABLES) and PYTHON, in capitals. \
+	A setting goes in SET="KEY=VALUE", and an environment variable before the word make)
+endif
 
-all: $(INSTALLED)
-	@set -f; if $(HAS_RUN); then job=all; else job=demo; fi; exec $(BIN)/rcnn $$job $(OPTIONS)
+.PHONY: all demo setup test lint docs bench bench-commands bench-full gpu-check $(STAGES)
+
+# With no dataset and no run to continue, `all` runs the demo and a stage continues it.
+all $(STAGES): $(INSTALLED)
+	@set -f; exec $(BIN)/rcnn $@ --or-demo $(OPTIONS)
 
 demo: $(INSTALLED)
 	@set -f; exec $(BIN)/rcnn demo $(OPTIONS)
-
-# With no other run to continue, a stage continues the demo's.
-$(STAGES): $(INSTALLED)
-	@set -f; $(HAS_RUN) || [ ! -f data/demo/config.toml ] || OUT=$${OUT:-data/demo}; \
-		exec $(BIN)/rcnn $@ $(OPTIONS)
 
 setup: $(INSTALLED)
 
@@ -58,3 +61,6 @@ bench-commands: $(INSTALLED)
 
 bench-full: $(INSTALLED)
 	$(BIN)/python -m benchmarks.full --voc "$${VOC:?name a dataset with VOC=dir}"
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check --device "$${DEVICE:-auto}"

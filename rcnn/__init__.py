@@ -10,8 +10,8 @@ from rcnn.errors import RcnnError
 
 if TYPE_CHECKING:
     from rcnn.dataset import open_dataset
+    from rcnn.decoding import read_image
     from rcnn.detector import Detector
-    from rcnn.images import read_image
     from rcnn.proposals import selective_search
     from rcnn.segmenter import Segmenter
 
@@ -21,7 +21,7 @@ _HOMES = {
     "Detector": "detector",
     "Segmenter": "segmenter",
     "open_dataset": "dataset",
-    "read_image": "images",
+    "read_image": "decoding",
     "selective_search": "proposals",
 }
 

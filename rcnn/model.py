@@ -1,5 +1,6 @@
 """Writing and reading the `model/` folder, which holds a whole model and no code."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -71,7 +72,8 @@ def save_model(
         portable["propose"]["method"] = "selective-search"
     if math.isinf(settings.detect.min_score):  # JSON has no such number
         portable["detect"]["min_score"] = "-inf"
-    description = {"format": FORMAT, "classes": classes, "settings": portable}
+    digests = {name: _sha256(folder / name) for name in (BACKBONE, HEADS)}
+    description = {"format": FORMAT, "classes": classes, "settings": portable, "sha256": digests}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     if settings.trains_rpn:
         (folder / TRAINED_ON).write_text("".join(f"{digest}\n" for digest in sorted(trained_on)))
@@ -88,11 +90,19 @@ def load_model(path: Path) -> Model:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format"] > FORMAT:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
+        for name in description.get("sha256", {}).keys() & {BACKBONE, HEADS}:
+            if _sha256(folder / name) != description["sha256"][name]:
+                raise ValueError(f"{name} is not the file that was saved")
         classes, tensors = description["classes"], load_file(folder / HEADS)
         settings = Settings.model_validate(description["settings"])
         if len(classes) != _scored_classes(tensors, settings):
             raise ValueError("it has more or fewer classes than scores")
         return Model(folder, classes, tensors, settings)
+
+
+def _sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _scored_classes(tensors: dict[str, Array], settings: Settings) -> int:

@@ -1,7 +1,6 @@
 """The VOC devkit's result files: one per class, a line per detection."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from rcnn.arrays import Array
 from rcnn.errors import RcnnError
+from rcnn.text import class_name, read_text
 
 ONE_BASED = np.array([1, 1, 0, 0])
 UNSAFE = re.compile(r'[\x00-\x1f\x7f%/\\:*?"<>|]')
@@ -66,7 +66,7 @@ def result_files(folder: Path, split: str) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
         if found := pattern.fullmatch(path.name):
-            name = unicodedata.normalize("NFC", unquote(found[1]))
+            name = class_name(unquote(found[1]))
             if files.setdefault(name, path) != path:
                 raise RcnnError(f"{files[name]} and {path} are both for {name!r}. Move one away.")
     if not files:
@@ -83,10 +83,7 @@ def read_folder(folder: Path, split: str) -> dict[str, ClassResults]:
 
 def read_results(path: Path) -> ClassResults:
     """Lines are read from the right, because an id may hold spaces."""
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise RcnnError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    lines = read_text(path).split("\n")
     rows = [line.strip().rsplit(None, 5) for line in lines if line.strip()]
     numbers = _numbers(rows)
     if numbers is None:

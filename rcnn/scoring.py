@@ -133,9 +133,15 @@ def score(
     truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
 ) -> dict[str, Any]:
     """`map`, and `ap` by class. A class with nothing to find has no AP, nor a share in `map`."""
+    return summarise(judge(truth, results, settings), results, settings)
+
+
+def summarise(
+    judged: Mapping[str, Judged], results: Mapping[str, ClassResults], settings: Evaluate
+) -> dict[str, Any]:
     ap = {
         name: average_precision(each.verdicts(settings.overlap), each.wanted, settings.metric)
-        for name, each in judge(truth, results, settings).items()
+        for name, each in judged.items()
         if each.wanted
     }
     return {
@@ -143,6 +149,7 @@ def score(
         "ap": ap,
         "metric": settings.metric,
         "without_results": [name for name in ap if name not in results],
+        "unscored": [name for name in results if name not in ap],
     }
 
 

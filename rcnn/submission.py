@@ -8,6 +8,7 @@ import numpy as np
 
 from rcnn.errors import RcnnError
 from rcnn.results import ONE_BASED, ClassResults
+from rcnn.text import read_text
 
 
 class Numbering(NamedTuple):
@@ -28,7 +29,7 @@ def write_submission(path: Path, results: Mapping[str, ClassResults], numbering:
 def read_submission(path: Path, numbering: Numbering) -> tuple[dict[str, ClassResults], int]:
     """With a count of the lines about other images, which lets half a split be scored."""
     try:
-        lines = [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+        lines = [line for line in read_text(path).split("\n") if line.strip()]
         rows = np.loadtxt(lines, ndmin=2) if lines else np.empty((0, 7))
         if rows.shape[1] != 7 or not np.isfinite(rows).all():
             raise ValueError("a line needs seven numbers")

@@ -30,6 +30,11 @@ def compare(terminal: Terminal, folders: tuple[str, ...], as_json: bool) -> None
                 f"There is no run in {folder}. Give folders that were an --out. "
                 "To compare values of a setting within one run, use `rcnn sweep`."
             )
+        is_own_choice = config.train_split or config.test_split
+        if len(config.voc) == 1 and not is_own_choice and (folder / "splits").is_dir():
+            # The seeded split as it was scored, which new images may have changed since.
+            config.train_split = str(folder / "splits" / "train.txt")
+            config.test_split = str(folder / "splits" / "val.txt")
         run = run_of(config, folder, terminal)
         insist_detects(run, "compare")
         standing, settings = finished(run)

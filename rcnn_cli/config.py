@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcnn.dataset.files import RUN_MARK
 from rcnn.errors import RcnnError
@@ -32,6 +32,8 @@ class Config(BaseModel):
     train_split: str | None = None
     test_split: str | None = None
     set: dict[str, Any] = {}
+    other_datasets: dict[str, dict[str, Any]] = {}  # what was set for each while it was the run's
+    notices: list[str] = Field(default=[], exclude=True)  # what this command's options changed
 
     @classmethod
     def of(cls, out: Path) -> Self:
@@ -74,8 +76,9 @@ class Config(BaseModel):
 
     def save(self, out: Path) -> None:
         typed = {key: value for key, value in self.settings().flat().items() if key in self.set}
-        text = HEADER + tomli_w.dumps(
-            self.model_dump(exclude_none=True) | {"out": str(out), "set": typed}
-        )
+        stored = self.model_dump(exclude_none=True) | {"out": str(out), "set": typed}
+        if not self.other_datasets:
+            del stored["other_datasets"]
+        text = HEADER + tomli_w.dumps(stored)
         if not (out / FILE).exists() or (out / FILE).read_bytes() != text.encode():
             write_text(out / FILE, text)

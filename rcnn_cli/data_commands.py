@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,19 @@ from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map
 from rcnn_cli import drawings, tables
-from rcnn_cli.config import Config
+from rcnn_cli.config import FILE, Config
 from rcnn_cli.guards import keep_out_of
 from rcnn_cli.options import DEFAULT_CACHE, DEFAULT_OUT, Options, json_option, run_options
 from rcnn_cli.recipe import absolute
+from rcnn_cli.segment import INSIDE
 from rcnn_cli.terminal import Terminal, shown
 from stages.cache import Cache
 from stages.check import CheckedData
 from stages.check_report import report
 from stages.housekeeping import Housekeeper
 from stages.selection import Selection
+
+NAMED_FILES = 20  # for each note of `check`; its JSON names them all
 
 
 @click.command()
@@ -42,7 +46,7 @@ def check(terminal: Terminal, draw: str | None, **given: Any) -> None:
     except RcnnError as error:  # the rest of the report is still worth having
         selection, problems = Selection("all", "none", everything, []), [str(error)]
     data = run.check(selection, everything, problems)
-    found = report(data, run.chosen_settings.data)
+    found = report(data, run.chosen_settings.data, sys.maxsize if options.as_json else NAMED_FILES)
     terminal.show(tables.check_text(found), options.as_json)
     if options.as_json:
         click.echo(json.dumps(found))
@@ -102,14 +106,9 @@ def cache(
     """Show the cache's size, or prune what no run uses."""
     path = absolute(folder or Config.of(absolute(out)).cache or DEFAULT_CACHE)
 
-    def still_uses(run: Path) -> bool:
-        try:
-            theirs = Config.of(run).cache
-        except RcnnError:
-            return True  # a config.toml that needs repair is no reason to lose a run's work
-        return bool(theirs) and Path(str(theirs)).resolve() == path.resolve()
-
-    keeper = Housekeeper(Cache(path), still_uses)
+    # The run that is named counts, even if it has moved and the cache knows only its old place.
+    named = absolute(out), absolute(out) / INSIDE
+    keeper = Housekeeper(Cache(path), lambda run: _may_use(run, path), named)
     removed = keeper.prune() if action else []
     kinds: dict[str, dict[str, int]] = defaultdict(lambda: {"files": 0, "bytes": 0, "unused": 0})
     for file in keeper.files():
@@ -124,5 +123,21 @@ def cache(
     if action:
         sizes["removed"] = {"files": len(removed), "bytes": sum(file.bytes for file in removed)}
     terminal.show(tables.cache_text(sizes), as_json)
+    for run in (run for run, claims in keeper.claims() if not claims):
+        terminal.say(
+            f"{shown(run)} has no record of the files that it uses, so all are kept. "
+            f"`rcnn all --out {shlex.quote(shown(run))}` makes one."
+        )
     if as_json:
         click.echo(json.dumps(sizes))
+
+
+def _may_use(run: Path, cache: Path) -> bool:
+    """Whether there is a run with this cache, or with one that is gone and may have become it."""
+    try:
+        theirs = Config.of(run).cache
+    except RcnnError:  # A config.toml that needs repair is no reason to lose a run's work.
+        return (run / FILE).exists()
+    if not theirs:
+        return False
+    return not Path(theirs).exists() or Path(theirs).resolve() == cache.resolve()

@@ -1,8 +1,11 @@
 """Refusals that several commands share."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from rcnn.dataset import Dataset
+from rcnn.dataset.files import IMAGE_FOLDER, IMAGE_SUFFIXES, LABEL_FOLDER, SPLIT_NAMES
 from rcnn.errors import RcnnError
 from stages.run import Run
 
@@ -32,8 +35,34 @@ def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
 
 def keep_from_photos(option: str, folder: Path, sources: set[Path]) -> None:
     """The same where only the photos' folders are known."""
-    shared = {folder, *folder.parents} & {up for each in sources for up in (each, each.parent)}
-    in_dataset = any((each / "Annotations").is_dir() for each in shared)
-    in_voc = any(all((up / n).is_dir() for n in VOC_FOLDERS) for up in (folder, *folder.parents))
-    if folder in sources or in_dataset or in_voc or any(folder.glob("*.xml")):
-        raise RcnnError(f"{folder} is among photos or their labels. Choose another --{option}.")
+    # A stray labelled photo in a home folder must not close all of it, so look near the photos.
+    near = {folder.parent, *(up for each in sources for up in (each, *each.parents[:2]))}
+    if (
+        folder in sources
+        or any(folder.glob("*.xml"))
+        or any(
+            all((up / name).is_dir() for name in VOC_FOLDERS) or (up in near and _is_dataset(up))
+            for up in (folder, *folder.parents)
+        )
+    ):
+        raise RcnnError(
+            f"{folder} is among photos or their labels. Choose another --{option}, outside them."
+        )
+
+
+def _is_dataset(folder: Path) -> bool:
+    """Whether it has labelled images: side by side, in a pair of folders, or in split folders."""
+    with suppress(OSError):
+        entries = [Path(entry.path) for entry in os.scandir(folder)]
+        folders = [entry for entry in entries if not entry.suffix and entry.is_dir()]
+        labelled = {entry.stem for entry in entries if entry.suffix.lower() == ".xml"}
+        images = {entry.stem for entry in entries if entry.suffix[1:].lower() in IMAGE_SUFFIXES}
+        has_images = images or any(IMAGE_FOLDER.fullmatch(each.name) for each in folders)
+        labels = (each for each in folders if LABEL_FOLDER.fullmatch(each.name))
+        splits = [each for each in folders if each.name.lower() in SPLIT_NAMES]
+        return bool(
+            labelled & images
+            or (has_images and any(any(each.rglob("*.[xX][mM][lL]")) for each in labels))
+            or (len(splits) > 1 and any(map(_is_dataset, splits)))
+        )
+    return False

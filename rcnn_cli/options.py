@@ -12,12 +12,13 @@ from rcnn.errors import RcnnError
 from rcnn.hardware import PRECISIONS, Hardware
 from rcnn.parallel import usable_cores
 from rcnn_cli.config import Config
+from rcnn_cli.dataset_settings import ABOUT_DATA, listed, point_at
 from rcnn_cli.recipe import absolute, find_recipe, parse_assignments
 from stages.cache import Cache
 from stages.console import Console
 from stages.run import Placement, Run
 
-DEFAULT_OUT, DEFAULT_CACHE = "data/run", "data/cache"
+DEFAULT_OUT, DEFAULT_CACHE, DEMO_OUT = "data/run", "data/cache", "data/demo"
 
 
 def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,6 +80,8 @@ run_options = _together(
     click.option("--skip-bad", is_flag=True, help="Leave out faulty images instead of stopping."),
     click.option("--scheduler", metavar="ADDRESS", help="Run the per-image stages on Dask."),
     click.option("--shard", type=_shard, metavar="I/N", help="Do one of N shares of the images."),
+    # For make: where there is no run to continue, the demo's stands in.
+    click.option("--or-demo", is_flag=True, hidden=True),
     hardware_options,
 )
 
@@ -100,6 +103,15 @@ class Options:
     precision: str
     workers: int
     as_json: bool
+    or_demo: bool
+
+    def __post_init__(self) -> None:
+        if self.wants_demo and not self.out and Config.of(absolute(DEMO_OUT)).voc:
+            self.out = DEMO_OUT
+
+    @property
+    def wants_demo(self) -> bool:
+        return self.or_demo and not self.voc and not Config.of(self.folder).voc
 
     @property
     def folder(self) -> Path:
@@ -109,13 +121,18 @@ class Options:
         """These options laid over `start`, or over what the run directory remembers."""
         config = start or Config.of(self.folder)
         recipe = find_recipe(self.recipe) if self.recipe else config.recipe
-        if self.reset or recipe != config.recipe:
+        if self.reset:
             config.set = {}
+        if self.voc:
+            config.notices += point_at(config, [str(absolute(p)) for p in self.voc], self.folder)
+        if recipe != config.recipe:
+            tweaks = [key for key in config.set if not key.startswith(ABOUT_DATA)]
+            if forgotten := listed({key: config.set.pop(key) for key in tweaks}):
+                config.notices.append(f"Forgotten with the recipe {config.recipe}: {forgotten}.")
         config.recipe = recipe
         config.set |= parse_assignments(self.assignments)
         if self.skip_bad:
             config.set["data.skip_bad"] = True
-        config.voc = [str(absolute(path)) for path in self.voc] or config.voc
         config.cache = str(absolute(self.cache or config.cache or DEFAULT_CACHE))
         config.train_split = (
             self.train_split and named_split(self.train_split) or config.train_split

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from rcnn.dataset.files import IMAGE_SUFFIXES
 from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
 from rcnn.parallel import one_core_each, thread_map
@@ -15,6 +14,7 @@ from rcnn.settings import THRESHOLD
 from rcnn_cli import drawings
 from rcnn_cli.guards import keep_from_photos
 from rcnn_cli.options import hardware_options
+from rcnn_cli.photos import Photos
 from rcnn_cli.tables import table
 from rcnn_cli.terminal import Terminal
 
@@ -44,11 +44,12 @@ def predict(
     as_json: bool,
 ) -> None:
     """Find objects in photos, or segment them, with a run's model/ folder."""
-    paths, folders = _find_photos(photos), {"draw": draw, "masks": masks}
+    given, folders = Photos(photos), {"draw": draw, "masks": masks}
+    paths = given.paths
     targets: dict[str, dict[Path, Path]] = {}
     for option, suffix in (("draw", "jpg"), ("masks", "png")):
         if folder := folders[option]:
-            keep_from_photos(option, folder.resolve(), {path.parent.resolve() for path in paths})
+            keep_from_photos(option, folder.resolve(), given.folders())
             places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
             targets[option] = dict(zip(paths, places, strict=True))
 
@@ -58,7 +59,7 @@ def predict(
     if masks and not stored.settings.segment.enabled:
         raise RcnnError(f"{model} finds boxes. --masks needs a model from `rcnn segment`.")
 
-    from rcnn.images import read_image
+    from rcnn.decoding import read_image
     from rcnn_cli.predicting import finder
 
     find = finder(stored, Hardware(device, precision, workers, together=len(paths) == 1), threshold)
@@ -89,6 +90,8 @@ def predict(
         click.echo(json.dumps([found for found, _ in done]))
     else:
         click.echo("\n".join(_listed(*each) for each in done))
+    for note in given.notes():
+        terminal.say(note)
     for option in targets if done else ():
         terminal.say(
             f"The {'masks' if option == 'masks' else 'pictures'} are in {folders[option]}."
@@ -106,26 +109,3 @@ def _listed(found: dict[str, Any], near_miss: str) -> str:
     objects = zip(found["names"], found["scores"], found["boxes"], strict=True)
     rows = [[name, score, *(f"{edge:.0f}" for edge in box)] for name, score, box in objects]
     return f"{title}\n{table(['class', 'score', 'x1', 'y1', 'x2', 'y2'], rows)}"
-
-
-def _find_photos(given: Sequence[Path]) -> list[Path]:
-    """Files as named, and the images anywhere under folders, but for hidden ones and our own."""
-    photos = []
-    for path in given:
-        if path.is_dir():
-            inside = [
-                file
-                for file in sorted(path.rglob("*"))
-                if file.suffix[1:].lower() in IMAGE_SUFFIXES
-                and not any(part.startswith(".") for part in file.relative_to(path).parts)
-                and file.is_file()
-                and not drawings.is_drawing(file)
-            ]
-            if not inside:
-                raise RcnnError(f"There are no images in {path} ({' '.join(IMAGE_SUFFIXES)}).")
-            photos += inside
-        elif path.exists():
-            photos.append(path)
-        else:
-            raise RcnnError(f"There is no file or folder {path}. Check the path.")
-    return list(dict.fromkeys(photos))

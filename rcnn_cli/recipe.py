@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from rcnn.errors import RcnnError
 from rcnn.settings import Settings, names_a_file
+from rcnn.text import read_text
 
 DEFAULT_RECIPE = "rcnn"
 BUILT_IN = Path(__file__).with_name("recipes")
@@ -23,9 +24,9 @@ def absolute(path: str | Path, base: Path = Path()) -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise RcnnError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from error
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise RcnnError(f"{path} is not valid TOML: {error}. Correct it.") from error
 
 
 def find_recipe(name: str, base: Path = Path()) -> str:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 import click
 
@@ -11,17 +12,39 @@ from rcnn.errors import RcnnError
 from rcnn.parallel import one_core_each
 from rcnn_cli import tables
 from rcnn_cli.config import LOG, Config
+from rcnn_cli.dataset_settings import listed
 from rcnn_cli.guards import keep_out_of
 from rcnn_cli.options import Options
 from rcnn_cli.terminal import Terminal, shown
+from stages import ranks
 from stages.advice import recall_warnings
-from stages.changes import as_typed
+from stages.cache import DamagedFile
 from stages.check_report import notes
 from stages.locks import holding_run
 from stages.pipeline import Outcome, Pipeline
 from stages.run import Run
 
 SHARDED = "propose", "extract", "detect"
+NETWORK_STAGES = "extract", "finetune", "train"  # Their cached results hold a precision.
+REPAIRS = 3  # A result that is made anew can lead to further files, which may be damaged too.
+
+Arguments = ParamSpec("Arguments")
+
+
+def repairing(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Start a command again once it has found and removed damaged cache files."""
+
+    @wraps(command)
+    def patient(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        for _ in range(0 if ranks.are_launched() else REPAIRS):  # Ranks would fall out of step.
+            try:
+                return command(*args, **kwargs)
+            except DamagedFile as damage:
+                terminal = click.get_current_context().obj
+                terminal.say(f"{damage.path} was missing or damaged, so it is made again.")
+        return command(*args, **kwargs)
+
+    return patient
 
 
 @contextmanager
@@ -32,7 +55,7 @@ def working(
     if options.shard:
         raise click.UsageError(f"--shard is for {', '.join(SHARDED)} alone.")
     config, run = _opened(options, terminal)
-    with holding_run(run.out):
+    with holding_run(run.out), _checking_after_damage(run):
         run.cache.enrol(run.out)
         introduce(run, config, terminal)
         prepare(pipeline := Pipeline(run))
@@ -42,16 +65,33 @@ def working(
         yield pipeline
 
 
+@contextmanager
+def _checking_after_damage(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFile:
+        run.cache.discard_damaged(run.hardware.workers)
+        raise
+
+
+@repairing
 def run_to(target: str, options: Options, terminal: Terminal) -> None:
     """Bring `target` and all that it needs up to date, and report."""
     with working(options, terminal, lambda pipeline: pipeline.prepare(target)) as pipeline:
         run = pipeline.run
         segments = run.settings.segment.enabled
         shown_as = tables.OF_SEGMENTER if segments else tables.OF_DETECTOR
-        outcomes, wanted = [], (target, "evaluate")
+        outcomes, wanted, earlier = [], (target, "evaluate"), dict(run.directory.timings)
         for outcome in pipeline.bring_up_to_date(target):
             outcomes.append(outcome)
             terminal.say(tables.outcome_line(outcome))
+            if _ignores_precision(outcome, run, earlier.get(outcome.stage, {})):
+                terminal.say(
+                    f"  --precision {options.precision} changes nothing that is already cached. "
+                    "To compute it all in that precision, name an empty --cache."
+                )
+            if outcome.stage in ("detect", "segment", "evaluate"):
+                run.directory.note_model(_about_model(outcome, run))
             if outcome.stage in shown_as and (outcome.computed or outcome.stage in wanted):
                 terminal.show(shown_as[outcome.stage](outcome.report), options.as_json)
     if not segments and (target == "propose" or any(outcome.computed for outcome in outcomes)):
@@ -71,6 +111,7 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
         click.echo(json.dumps(summary(outcomes)))
 
 
+@repairing
 def run_shard(target: str, options: Options, terminal: Terminal) -> None:
     """Fill the cache for a share of the images. Shards hold the run directory only in turn."""
     config, run = _opened(options, terminal)
@@ -89,12 +130,27 @@ def run_shard(target: str, options: Options, terminal: Terminal) -> None:
         with one_core_each():
             pipeline.stage(target).prepare_workers()
     outcomes = []
-    for _, outcome in pipeline.compute(target):
-        outcomes.append(outcome)
-        terminal.say(tables.outcome_line(outcome))
+    with _checking_after_damage(run):
+        for _, outcome in pipeline.compute(target):
+            outcomes.append(outcome)
+            terminal.say(tables.outcome_line(outcome))
     terminal.say("Once every shard has ended, go on without --shard.")
     if options.as_json:
         click.echo(json.dumps(summary(outcomes)))
+
+
+def _ignores_precision(outcome: Outcome, run: Run, last_time: dict[str, Any]) -> bool:
+    is_new = run.hardware.precision not in ("auto", last_time.get("precision"))
+    return is_new and outcome.stage in NETWORK_STAGES and outcome.reused > 0
+
+
+def _about_model(outcome: Outcome, run: Run) -> dict[str, Any]:
+    """What tells this model from the run's others."""
+    if outcome.stage == "evaluate":
+        keys = "map", "miou", "interval", "images", "objects"
+        return {key: outcome.report[key] for key in keys if key in outcome.report}
+    tweaks = listed(Config.of(run.out).differences())
+    return {"voc": list(map(str, run.vocs)), "recipe": run.recipe, "set": tweaks}
 
 
 def _opened(options: Options, terminal: Terminal) -> tuple[Config, Run]:
@@ -115,7 +171,9 @@ def introduce(run: Run, config: Config, terminal: Terminal) -> None:
     for note in notes(data, run.chosen_settings.data):
         terminal.say(f"  {note}")
     differences = config.differences()
-    changes = " ".join(f"{key}={as_typed(value)}" for key, value in differences.items())
+    for notice in config.notices:
+        terminal.say(notice)
+    changes = listed(differences)
     terminal.say(f"Recipe {config.recipe}{f', with {changes}' if changes else '.'}")
     for cause, beginnings in run.chosen_settings.idle().items():
         if idle := [key for key in differences if key.startswith(beginnings)]:

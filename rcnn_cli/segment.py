@@ -10,6 +10,7 @@ from rcnn.dataset import open_dataset
 from rcnn.errors import RcnnError
 from rcnn_cli.config import Config
 from rcnn_cli.options import Options, run_options
+from rcnn_cli.recipe import absolute
 from rcnn_cli.running import run_to
 from rcnn_cli.terminal import Terminal, shown
 from stages.changes import as_typed
@@ -47,8 +48,9 @@ def _inheriting(options: Options, detector: Config) -> Options:
             f"The detector is on {detector.voc[0]} and the segmenter on {own.voc[0]}. "
             "Name the one you mean with --voc."
         )
-    about_data = [f"{key}={as_typed(values[key])}" for key in values if key in INHERITED]
-    options = replace(options, assignments=(*about_data, *options.assignments))
+    if not options.voc or [str(absolute(path)) for path in options.voc] == detector.voc:
+        about_data = [f"{key}={as_typed(values[key])}" for key in values if key in INHERITED]
+        options = replace(options, assignments=(*about_data, *options.assignments))
     if own.voc:
         return options
     options.cache = options.cache or detector.cache

@@ -11,15 +11,15 @@ from typing import Any
 import click
 
 from rcnn.dataset import open_dataset
+from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import Config
-from rcnn_cli.options import Options, run_options
+from rcnn_cli.options import DEMO_OUT, Options, run_options
 from rcnn_cli.recipe import absolute
 from rcnn_cli.running import SHARDED, introduce, run_shard, run_to, summary
 from rcnn_cli.terminal import Terminal, shown
 from stages.pipeline import Outcome, Pipeline
 
-DEMO_OUT = "data/demo"
 DEMO_IMAGES = 60, 30
 
 
@@ -27,9 +27,12 @@ def _stage_command(name: str, target: str, purpose: str) -> click.Command:
     @click.command(name, help=purpose)
     @run_options
     @click.pass_obj
-    def command(terminal: Terminal, **options: Any) -> None:
-        go = run_shard if options["shard"] and name in SHARDED else run_to
-        go(target, Options(**options), terminal)
+    def command(terminal: Terminal, **given: Any) -> None:
+        options = Options(**given)
+        if name == "all" and options.wants_demo:
+            _run_demo(options, terminal)
+        else:
+            (run_shard if options.shard and name in SHARDED else run_to)(target, options, terminal)
 
     return command
 
@@ -73,12 +76,14 @@ def status(terminal: Terminal, **given: Any) -> None:
     introduce(run, config, terminal)
     statuses = Pipeline(run).status()
     terminal.show(tables.status_lines(statuses), options.as_json)
+    if earlier := run.directory.earlier_models():
+        terminal.show(tables.earlier_models_text(earlier), options.as_json)
     if options.as_json:
         stages = {
             stage: {"fresh": fresh, "cached": cached, "total": total, "reasons": reasons}
             for stage, fresh, cached, total, reasons in statuses
         }
-        click.echo(json.dumps({"stages": stages}))
+        click.echo(json.dumps({"stages": stages, "earlier_models": earlier}))
 
 
 @click.command()
@@ -89,9 +94,18 @@ def demo(terminal: Terminal, **given: Any) -> None:
     options = Options(**given)
     if options.voc:
         raise click.UsageError("The demo makes its own dataset. Use `rcnn all` with --voc.")
+    _run_demo(options, terminal)
+
+
+def _run_demo(options: Options, terminal: Terminal) -> None:
     options.out = options.out or DEMO_OUT
-    options.config().settings()
+    (config := options.config()).settings()
     shapes = options.folder / "shapes"
+    if config.voc and not _is_demos(config, shapes):
+        raise RcnnError(
+            f"{shown(options.folder)} holds a run on {config.voc[0]}, which the demo would take "
+            "over. Choose another --out, or continue that run with `rcnn all`."
+        )
     if not shapes.exists():
         from rcnn.dataset.shapes import write_shapes
 
@@ -107,6 +121,12 @@ def demo(terminal: Terminal, **given: Any) -> None:
     model, drawn = (shown(options.folder / name) for name in ("model", "drawn"))
     example = shlex.join([program, "predict", model, shown(photo), "--draw", drawn])
     terminal.say(f"To see it at work:\n  {example}")
+
+
+def _is_demos(config: Config, shapes: Path) -> bool:
+    """The demo's dataset lies in its run directory, even where that was copied from elsewhere."""
+    places = shapes.resolve(), Path(config.out, shapes.name).resolve()
+    return all(Path(voc).resolve() in places for voc in config.voc)
 
 
 COMMANDS = [

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rcnn.analysis.caveats import basis
 from rcnn.errors import RcnnError
 from rcnn_cli import tables
 from rcnn_cli.config import Config
 from rcnn_cli.guards import insist_detects
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.recipe import parse_assignments
-from rcnn_cli.running import working
+from rcnn_cli.running import repairing, working
 from rcnn_cli.terminal import Terminal, shown
 from stages import ranks
+from stages.cache import DamagedFile
 from stages.files import write_text
 from stages.pipeline import Pipeline
 
@@ -34,6 +36,7 @@ MAX_POINTS = 1000
 @click.argument("axes", metavar="KEY=V1,V2...", nargs=-1, required=True)
 @run_options
 @click.pass_obj
+@repairing
 def sweep(terminal: Terminal, axes: tuple[str, ...], **given: Any) -> None:
     """Score every combination of some settings' values. Shared stages run once.
 
@@ -65,7 +68,8 @@ def sweep(terminal: Terminal, axes: tuple[str, ...], **given: Any) -> None:
             try:
                 scored.append((point, _score(Pipeline(own.run.with_settings(config.settings())))))
             except RcnnError as error:  # a rate that diverges should not cost the other points
-                if ranks.are_launched():  # the others have stopped, or are out of step
+                # Other ranks have stopped, or are out of step.
+                if ranks.are_launched() or isinstance(error, DamagedFile):
                     raise
                 faults.append(f"{_label(point)}: {error}")
                 terminal.say(str(error))
@@ -87,9 +91,8 @@ def _score(pipeline: Pipeline) -> "Standing":
     pipeline.weigh("evaluate")
     ran = [outcome.stage for _, outcome in pipeline.compute("evaluate") if outcome.computed]
     found = standing(pipeline.run, pipeline.stage("detect").results)
-    pipeline.run.console.say(
-        f"mAP {100 * found.metrics['map']:.1f}; ran {', '.join(ran) or 'nothing'}"
-    )
+    score = f"mAP {100 * found.metrics['map']:.1f} ({basis(found.metrics)})"
+    pipeline.run.console.say(f"{score}; ran {', '.join(ran) or 'nothing'}")
     return found
 
 

@@ -2,12 +2,18 @@
 
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+from rcnn.analysis.caveats import basis, caveats
+from rcnn_cli.terminal import shown
 from stages.changes import some_of
 from stages.pipeline import Outcome, Status
 
-STANDING = "mAP", "95% interval", "against the first", "its interval", "beyond noise"
+STANDING = (
+    *("mAP", "95% interval", "images", "objects"),
+    *("against the first", "its interval", "beyond noise"),
+)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
@@ -75,14 +81,19 @@ def ap_table(metrics: dict[str, Any]) -> str:
         [name, f"{100 * ap:.1f}"] for name, ap in (*metrics["ap"].items(), ("mAP", metrics["map"]))
     ]
     lines = [f"\nAP on {split}, {metrics['metric']}", table(["class", "AP %"], rows)]
-    if metrics["without_results"]:
-        lines.append(f"No result file, so AP 0: {', '.join(metrics['without_results'])}.")
-    if metrics.get("other_images"):
-        lines.append(f"Lines about other images, left out: {metrics['other_images']:,}.")
-    if metrics.get("skipped"):
-        lines.append(
-            f"Faulty images left out: {len(metrics['skipped']):,}, listed in metrics.json."
-        )
+    return "\n".join([*lines, f"The mAP has a {basis(metrics)}.", *caveats(metrics)])
+
+
+def earlier_models_text(models: list[dict[str, Any]]) -> str:
+    lines = ["\nEarlier models, the latest first. Each stays until you delete its folder."]
+    for each in models:
+        lines.append(f"  {shown(Path(each['model']))}: {some_of(each['classes'])}")
+        if "voc" in each:
+            datasets = " and ".join(shown(Path(voc)) for voc in each["voc"])
+            lines.append(f"    {datasets}, recipe {each['recipe']} {each['set']}".rstrip())
+        if each.get("interval"):
+            name, key = ("mAP", "map") if "map" in each else ("mean IoU", "miou")
+            lines.append(f"    {name} {_percent(each[key])}, {basis(each)}")
     return "\n".join(lines)
 
 
@@ -108,7 +119,8 @@ def iou_table(metrics: dict[str, Any]) -> str:
     rows = [[name, *(_percent(e["iou"].get(name)) for e in columns.values())] for name in names]
     rows.append(["mean IoU", *(_percent(each["miou"]) for each in columns.values())])
     chosen = f"The model and the PNGs use {metrics['features']}: {_percent(metrics['miou'])}."
-    return "\n".join([f"\nIoU % on {split}", table(["class", *columns], rows), chosen])
+    lines = [f"\nIoU % on {split}", table(["class", *columns], rows), chosen]
+    return "\n".join([*lines, f"That has a {basis(metrics)}.", *caveats(metrics)])
 
 
 def _percent(share: float | None) -> str | None:
@@ -124,6 +136,8 @@ def _standing(row: dict[str, Any]) -> list[str | None]:
     return [
         f"{100 * row['map']:.1f}",
         span(row["interval"]),
+        f"{row['images']:,}",
+        f"{row['objects']:,}",
         difference,
         span(row["difference_interval"], "+"),
         verdict,
@@ -131,6 +145,11 @@ def _standing(row: dict[str, Any]) -> list[str | None]:
 
 
 def _with_noise_note(text: str, rows: list[dict[str, Any]]) -> str:
+    notes = [caveats(row) for row in rows]
+    for note in dict.fromkeys(note for each in notes for note in each):
+        owners = [row.get("run") or " ".join(row["settings"].values()) for row in rows]
+        own = [owner for owner, each in zip(owners, notes, strict=True) if note in each]
+        text += f"\n{note}" if len(own) == len(rows) else f"\n{some_of(own)}: {note}"
     if any(row["difference"] is None for row in rows[1:]):
         text += "\nNo difference is given where the test images, their labels or the rule differ."
     return f"{text}\nNoise is that of drawing other test images. Another seed would add its own."

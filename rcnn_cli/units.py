@@ -9,7 +9,7 @@ import click
 from rcnn_cli import drawings, tables
 from rcnn_cli.guards import insist_detects
 from rcnn_cli.options import Options, run_options
-from rcnn_cli.running import working
+from rcnn_cli.running import repairing, working
 from rcnn_cli.terminal import Terminal, shown
 from stages.pipeline import Pipeline
 from stages.subsets import spread
@@ -36,6 +36,7 @@ def _needed(pipeline: Pipeline) -> tuple[str, str]:
 @click.option("--images", type=click.IntRange(1), metavar="N", help="Search only so many images.")
 @run_options
 @click.pass_obj
+@repairing
 def units(
     terminal: Terminal,
     chosen: tuple[str, ...],

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from rcnn.errors import RcnnError
-from rcnn.settings import Settings
+from rcnn.settings import MAX_DETAIL, Settings
 from stages.changes import some_of
 from stages.run import Run
 from stages.trials import Cost, timed
@@ -61,7 +61,9 @@ def _duration(seconds: float) -> str:
 
 def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -> list[str]:
     """The classes that the training proposals limit, grouped by the setting to try."""
-    limited = defaultdict(list)
+    limited, if_small = defaultdict(list), "cut the photos into tiles"
+    if detail < MAX_DETAIL:
+        if_small = f"try images.detail={min(2 * detail, MAX_DETAIL)}"
     for name, recall in sorted(coverage["top"]["class_recall"].items(), key=itemgetter(1)):
         if recall >= POOR_RECALL:
             continue
@@ -71,9 +73,9 @@ def recall_warnings(coverage: dict[str, Any], settings: Settings, detail: int) -
         elif settings.propose.method == "mat":
             remedy = "Try propose.method=selective-search."
         elif settings.propose.method != "rpn" and settings.propose.mode != "quality":
-            remedy = f"Try propose.mode=quality or, if they are small, images.detail={2 * detail}."
+            remedy = f"Try propose.mode=quality or, if they are small, {if_small}."
         else:
-            remedy = f"If they are small, try images.detail={2 * detail}."
+            remedy = f"If they are small, {if_small}."
         limited[remedy].append(f"{recall:.0%} of {name!r}")
     return [
         f"Proposals cover only {some_of(shares)} in training, which caps AP. {remedy}"

@@ -3,25 +3,40 @@
     <cache>/<kind>/<hash of version and settings>/<hash of inputs>-<digest>-<bytes>.<suffix>
 
 A file's name is its manifest. One rename publishes both together, a listing says what is there, and
-a wrong size gives away a truncated file.
+a wrong size gives away a truncated file. The digest is checked when a command first reads the file.
 """
 
 import json
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rcnn.dataset.files import CACHE_MARK
+from rcnn.errors import RcnnError
+from rcnn.parallel import thread_map
 from stages.digests import Digests
 from stages.files import commit, file_digest, fingerprint, read_notes, scratch_file, write_text
+from stages.locks import locked
 
 if TYPE_CHECKING:
     from rcnn.arrays import Array
 
 LOCK = ".rcnn-cache-lock"
+CLAIMS = ".rcnn-claims.json"  # It lies in the run directory, so that it moves with the run.
+
+
+class DamagedFile(RcnnError):
+    """A cache file was not what its name says. It is gone now, so another try will make it anew."""
+
+    @property
+    def path(self) -> str:
+        return self.args[0]
+
+    def __str__(self) -> str:
+        return f"{self.path} was missing or damaged. Run the command again to make it anew."
 
 
 class Entry(NamedTuple):
@@ -42,7 +57,17 @@ class Cache:
     def list_afresh(self) -> None:
         """See what other processes have written."""
         for shelf in self._shelves.values():
-            vars(shelf).pop("entries", None)
+            shelf.list_afresh()
+
+    def discard_damaged(self, workers: int) -> None:
+        """Check every file that this command has asked for, since damage seldom comes alone."""
+
+        def check(slot: Slot) -> None:
+            with suppress(DamagedFile):
+                slot.shelf.verified(slot.key or "")
+
+        slots = (Slot(shelf, key) for shelf in self._shelves.values() for key in shelf.keys)
+        list(thread_map(check, [slot for slot in slots if slot.digest], workers))
 
     def write_memo(self, name: str, text: str) -> None:
         """Save what only spares time, if a run has made the cache: looking creates nothing."""
@@ -51,33 +76,32 @@ class Cache:
 
     def exclusively(self) -> AbstractContextManager[object]:
         """Held while pruning, and for a moment by each run as it makes itself known."""
-        from filelock import FileLock
-
-        return FileLock(self.folder / LOCK)
+        return locked(self.folder / LOCK)
 
     def enrol(self, run: Path) -> None:
         """Make the cache if need be. From now on, pruning waits for this run."""
         with self.exclusively():
             if not (self.folder / CACHE_MARK).exists():
                 (self.folder / CACHE_MARK).touch()
-            if not read_notes(self.record(run)):
-                self._claim(run, {})
+            record = {"run": str(run), "cache": str(self.folder)}
+            if read_notes(self.record(run)) != record:
+                write_text(self.record(run), json.dumps(record))
 
     def claim_shelves(self, run: Path) -> None:
         """Before computing: should the run be killed, all that it may have written stays in use."""
-        self._claim(run, read_notes(self.record(run))["shelves"] | dict.fromkeys(self._shelves))
+        _claim(run, read_notes(run / CLAIMS) | dict.fromkeys(self._shelves))
 
     def claim_slots(self, run: Path) -> None:
         """Once done: the run uses the slots that it has asked for, and no others."""
-        self._claim(run, {name: sorted(shelf.keys) for name, shelf in self._shelves.items()})
-
-    def _claim(self, run: Path, shelves: dict[str, Any]) -> None:
-        record = {"run": str(run), "cache": str(self.folder), "shelves": shelves}
-        if read_notes(self.record(run)) != record:
-            write_text(self.record(run), json.dumps(record))
+        _claim(run, {name: sorted(shelf.keys) for name, shelf in self._shelves.items()})
 
     def record(self, run: Path) -> Path:
         return self.folder / "runs" / f"{fingerprint(str(run))}.json"
+
+
+def _claim(run: Path, shelves: dict[str, Any]) -> None:
+    if read_notes(run / CLAIMS) != shelves:
+        write_text(run / CLAIMS, json.dumps(shelves))
 
 
 class Shelf:
@@ -86,6 +110,7 @@ class Shelf:
     def __init__(self, folder: Path, suffix: str) -> None:
         self.folder, self.suffix = folder, suffix
         self.keys: set[str] = set()  # asked for by this command
+        self.sound: set[str] = set()  # the paths that it has written or checked
 
     def slot(self, *inputs: str | None) -> "Slot":
         """The place for the result of `inputs`. None stands for one that has yet to be made."""
@@ -97,8 +122,30 @@ class Shelf:
     def bytes_asked_for(self) -> int:
         return sum(self.entries[key].bytes for key in self.keys & self.entries.keys())
 
+    def verified(self, key: str) -> str:
+        """The path of a file, once its content is known to have the digest in its name."""
+        path, digest, _ = self.entries[key]
+        if path not in self.sound:
+            try:
+                is_sound = file_digest(path) == digest
+            except FileNotFoundError:
+                is_sound = False
+            if not is_sound:
+                Path(path).unlink(missing_ok=True)
+                raise DamagedFile(path)
+            self.sound.add(path)
+        return path
+
+    def list_afresh(self) -> None:
+        """Add other processes' files. One that this command may have used keeps its place."""
+        if "entries" in vars(self):
+            self.entries = self._listed() | self.entries
+
     @cached_property
     def entries(self) -> dict[str, Entry]:
+        return self._listed()
+
+    def _listed(self) -> dict[str, Entry]:
         entries = {}
         files = list(os.scandir(self.folder)) if self.folder.is_dir() else []
         for file in sorted(files, key=lambda file: file.name):
@@ -120,7 +167,8 @@ class Slot(NamedTuple):
 
     @property
     def path(self) -> str:
-        return self.shelf.entries[self.key or ""].path
+        """For reading the file, which is checked first."""
+        return self.shelf.verified(self.key or "")
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -132,6 +180,11 @@ class Slot(NamedTuple):
             path = self.shelf.folder / f"{self.key}-{digest}-{size}{self.shelf.suffix}"
             commit(scratch, path)
         self.shelf.entries[self.key] = Entry(str(path), digest, size)
+        self.shelf.sound.add(str(path))
+
+    def forget(self) -> None:
+        """Count it as empty, and leave its file alone."""
+        self.shelf.entries.pop(self.key or "", None)
 
     def discard(self) -> None:
         if entry := self.shelf.entries.pop(self.key or "", None):
@@ -139,13 +192,11 @@ class Slot(NamedTuple):
 
     def write_json(self, value: Any) -> None:
         with self.writing() as path:
-            path.write_text(json.dumps(value))
+            save_json(value, path)
 
     def write_arrays(self, arrays: "dict[str, Array]") -> None:
-        from safetensors.numpy import save
-
         with self.writing() as path:
-            path.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}))
+            save_arrays(arrays, path)
 
     def read_arrays(self) -> "dict[str, Array]":
         from safetensors.numpy import load_file
@@ -154,3 +205,13 @@ class Slot(NamedTuple):
 
     def read_json(self) -> Any:
         return json.loads(Path(self.path).read_bytes())
+
+
+def save_json(value: Any, path: Path) -> None:
+    path.write_text(json.dumps(value))
+
+
+def save_arrays(arrays: "dict[str, Array]", path: Path) -> None:
+    from safetensors.numpy import save
+
+    path.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}))

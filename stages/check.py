@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset import Dataset
 from rcnn.dataset.classes import class_renaming
-from rcnn.dataset.facts import Facts
+from rcnn.dataset.facts import OF_PIXELS, Facts
 from rcnn.dataset.ilsvrc import WORDNET_ID
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
@@ -49,8 +49,8 @@ class CheckedData:
         if datasets[0].splits.is_seeded and selection.test_split == "val":
             # We made this split, so it is for us to keep copies of one photo on one side.
             copies = set(self.seen_in_training()) - set(self.train)
-            self.test = [sample for sample in self.test if sample not in copies]
-            self.copies_left_out = len(copies)
+            if others := [sample for sample in self.test if sample not in copies]:
+                self.test, self.copies_left_out = others, len(copies)
         self.samples = list(dict.fromkeys(self.train + self.test))
         for name, members in (
             (selection.train_split, self.complete),
@@ -118,6 +118,24 @@ class CheckedData:
         trained = {sound[sample].image_digest for sample in self.train}.union(elsewhere)
         return [sample for sample in self.test if sound[sample].image_digest in trained]
 
+    @cached_property
+    def near_duplicates(self) -> list[Sample]:
+        """The test images that are in one group of near-duplicates with a training image."""
+        trained, groups = set(self.train), self.survey.near_duplicates(self.samples)
+        shared = {sample for group in groups if not trained.isdisjoint(group) for sample in group}
+        return [sample for sample in self.test if sample in shared or sample in trained]
+
+    @property
+    def about_test(self) -> dict[str, Any]:
+        """What metrics.json says of the test images."""
+        return {
+            "split": self.selection.test_split,
+            "images": len(self.test),
+            "skipped": self.skipped,
+            "unlabelled": len(self.selection.unlabelled_test),
+            "near_duplicates": len(self.near_duplicates),
+        }
+
     def read(self, sample: Sample) -> Pixels:
         try:
             return sample.read()
@@ -154,9 +172,12 @@ class CheckedData:
 
     @cached_property
     def image_digests(self) -> dict[Sample, str]:
-        """Of the pixels as they are read, which the labels may turn."""
+        """Of the pixels as they are read, which some repairs change."""
         found = ((sample, self.survey.sound[sample]) for sample in self.samples)
-        return {s: each.image_digest + " as stored" * each.facts.as_stored for s, each in found}
+        return {
+            sample: " ".join([each.image_digest, *filter(each.facts.repairs.get, OF_PIXELS)])
+            for sample, each in found
+        }
 
     @cached_property
     def label_digests(self) -> dict[Sample, str]:
@@ -166,13 +187,14 @@ class CheckedData:
 
     def image_files(self, samples: list[Sample]) -> dict[str, str]:
         """Digests by a name that survives moving the dataset."""
-        return {self._name(s.image_path): self.image_digests[s] for s in samples if s.image_path}
+        return {self.name_of(s.image_path): self.image_digests[s] for s in samples if s.image_path}
 
     def label_files(self, samples: list[Sample]) -> dict[str, str]:
         paths = ((sample, sample.annotation_path) for sample in samples)
-        return {self._name(path): self.label_digests[sample] for sample, path in paths if path}
+        return {self.name_of(path): self.label_digests[sample] for sample, path in paths if path}
 
-    def _name(self, path: str) -> str:
+    def name_of(self, path: str) -> str:
+        """A file's path within its dataset."""
         for number, root in enumerate(self._roots):
             if path.startswith(root):
                 return f"dataset {number + 1}: " * bool(number) + path.removeprefix(root)

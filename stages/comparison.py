@@ -5,29 +5,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcnn.analysis.bootstrap import interval, resampled_maps
+from rcnn.analysis.bootstrap import score_with_interval
+from rcnn.analysis.intervals import Evidence, difference_interval
 from rcnn.arrays import Array
 from rcnn.errors import RcnnError
 from rcnn.results import ClassResults, read_folder
-from rcnn.scoring import judge, score
 from stages.changes import as_typed
 from stages.files import fingerprint, read_notes
 from stages.run import Run
+
+SHOWN = "map", "ap", "interval", "images", "objects", "near_duplicates", "unlabelled", "unscored"
 
 
 class Standing(NamedTuple):
     metrics: dict[str, Any]
     resampled: Array
+    evidence: Evidence
     test: str  # a hash of the images, their labels and the rule that scored them
 
     def against(self, first: "Standing") -> dict[str, Any]:
         """Its figures, and its difference from `first` if both took the same test."""
-        figures = {key: self.metrics[key] for key in ("map", "ap")}
-        figures["interval"] = interval(self.resampled, figures["map"])
+        figures = {key: self.metrics[key] for key in SHOWN}
         if self is first or self.test != first.test:
             return figures | {"difference": None, "difference_interval": None, "beyond_noise": None}
         difference = figures["map"] - first.metrics["map"]
-        paired = interval(self.resampled - first.resampled, difference, least=-1)
+        paired = difference_interval(difference, self.resampled - first.resampled, self.evidence)
         return figures | {
             "difference": difference,
             "difference_interval": paired,
@@ -37,13 +39,14 @@ class Standing(NamedTuple):
 
 def standing(run: Run, results: Mapping[str, ClassResults]) -> Standing:
     data, rule = run.data, run.settings.evaluate
-    if (metrics := score(data.truth, results, rule))["map"] is None:
+    metrics, resampled, evidence = score_with_interval(data.truth, results, rule)
+    if metrics["map"] is None:
         raise RcnnError(
             f"{run.selection.test_split!r} has no labelled objects, so there is no mAP to compare."
         )
     contents = [(data.image_digests[s], data.label_digests[s]) for s in data.test_by_id]
-    resampled = resampled_maps(judge(data.truth, results, rule).values(), len(contents), rule)
-    return Standing(metrics, resampled, fingerprint(contents, rule.metric, rule.overlap))
+    test = fingerprint(contents, rule.metric, rule.overlap)
+    return Standing(metrics | data.about_test, resampled, evidence, test)
 
 
 def finished(run: Run) -> tuple[Standing, dict[str, Any]]:

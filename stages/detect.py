@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from rcnn.parallel import thread_map
+from rcnn.settings import Detect as Rules
 from stages.backbone import Weights
 from stages.cache import Shelf, Slot
 from stages.files import fingerprint
@@ -134,16 +135,15 @@ class Detect(PerImageStage):
 
         return self._by_class(lambda sample: Candidates(**self.slots(sample)[0].read_arrays()))
 
-    def results_without_regression(self) -> dict[str, ClassResults]:
+    def results_with(self, rules: Rules, regressed: bool = True) -> dict[str, ClassResults]:
+        """From the cached scored boxes, under other rules for NMS or before box regression."""
         from rcnn.detection import Scored, suppress
 
-        rules = self.run.settings.detect
-
-        def unmoved(sample: Sample) -> Candidates:
+        def found(sample: Sample) -> Candidates:
             scored = Scored(**self.slots(sample)[1].read_arrays())
-            return suppress(scored.before_regression(rules), rules)
+            return suppress(scored if regressed else scored.before_regression(rules), rules)
 
-        return self._by_class(unmoved)
+        return self._by_class(found)
 
     def hard_negatives(self) -> dict[str, list[Negative]]:
         """By class. With no mining to ask, they are the model's errors on some training images."""

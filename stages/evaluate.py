@@ -17,7 +17,7 @@ from stages.stage import SingleStage, Stage
 
 class Evaluate(SingleStage):
     name = "evaluate"
-    version = 1
+    version = 2
 
     def __init__(
         self, run: Run, predicting: Stage, about_predictions: str, propose: Propose
@@ -41,7 +41,7 @@ class Evaluate(SingleStage):
             )
 
     def compute(self) -> None:
-        self.slots()[0].write_json(self.metrics() | self._heading)
+        self.slots()[0].write_json(self.metrics() | self.run.data.about_test)
 
     def report(self) -> dict[str, Any]:
         return self.slots()[0].read_json()
@@ -58,13 +58,4 @@ class Evaluate(SingleStage):
 
     @cached_property
     def heading_digest(self) -> str:
-        return fingerprint(self._heading)
-
-    @property
-    def _heading(self) -> dict[str, Any]:
-        data = self.run.data
-        return {
-            "split": self.run.selection.test_split,
-            "images": len(data.test),
-            "skipped": data.skipped,
-        }
+        return fingerprint(self.run.data.about_test)

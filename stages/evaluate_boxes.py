@@ -38,9 +38,10 @@ class EvaluateBoxes(Evaluate):
         return [slot]
 
     def metrics(self) -> dict[str, Any]:
-        from rcnn.scoring import score
+        from rcnn.analysis.bootstrap import score_with_interval
 
-        return score(self.run.data.truth, self.detect.results, self.run.settings.evaluate)
+        truth, rule = self.run.data.truth, self.run.settings.evaluate
+        return score_with_interval(truth, self.detect.results, rule).metrics
 
     def outputs(self) -> list[Output]:
         if self.run.settings.evaluate.metric != "ilsvrc":

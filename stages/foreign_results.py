@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from rcnn.analysis.bootstrap import score_with_interval
 from rcnn.dataset import Dataset
 from rcnn.dataset.classes import class_renaming
 from rcnn.results import read_folder
-from rcnn.scoring import score
 from rcnn.settings import Settings
 from rcnn.submission import Numbering, read_submission
 from stages.selection import short_name
@@ -30,4 +30,4 @@ def score_foreign_results(
         results, heading["other_images"] = read_submission(path, Numbering(*numbering))
     else:
         results = read_folder(path, short_name(split))
-    return score(truth, results, settings.evaluate) | heading
+    return score_with_interval(truth, results, settings.evaluate).metrics | heading

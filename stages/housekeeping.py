@@ -2,14 +2,14 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from rcnn.dataset.files import CACHE_MARK
 from rcnn.errors import RcnnError
-from stages.cache import Cache
+from stages.cache import CLAIMS, Cache
 from stages.files import followed, read_notes
 from stages.locks import HOLDER, holding_run
 
@@ -30,34 +30,47 @@ class Stored(NamedTuple):
 
 
 class Housekeeper:
-    def __init__(self, cache: Cache, still_uses: Callable[[Path], bool]) -> None:
-        """`still_uses` tells whether a run directory exists and has this cache as its own."""
+    def __init__(
+        self, cache: Cache, still_uses: Callable[[Path], bool], named: Iterable[Path] = ()
+    ) -> None:
+        """`still_uses` tells whether a run directory exists and has this cache as its own.
+
+        The `named` runs are made known to the cache, if they use it.
+        """
         if not (cache.folder / CACHE_MARK).exists():
             raise RcnnError(f"There is no cache in {cache.folder}. Name one with --cache.")
         self.cache, self._still_uses = cache, still_uses
+        for run in filter(still_uses, named):
+            if not cache.record(run).exists():
+                cache.enrol(run)
 
     def claims(self) -> list[tuple[Path, dict[str, list[str] | None]]]:
-        """Each live run, and the keys that it uses on each shelf; None for the whole shelf."""
-        return [(run, shelves) for run, shelves in self._records() if self._still_uses(run)]
+        """Each live run, and the keys that it uses on each shelf; None for the whole shelf.
 
-    def _records(self) -> Iterator[tuple[Path, dict[str, list[str] | None]]]:
+        A run with no claims at all has not said what it uses, so it may use anything.
+        """
+        return [(run, read_notes(run / CLAIMS)) for run in self._runs() if self._still_uses(run)]
+
+    def _runs(self) -> Iterator[Path]:
         for path in sorted(self.cache.folder.glob("runs/*.json")):
             if record := read_notes(path):
                 run = Path(followed(record["run"], record["cache"], self.cache.folder))
                 # A run that has worked since it moved has a newer record.
                 if str(run) == record["run"] or not self.cache.record(run).exists():
-                    yield run, record["shelves"]
+                    yield run
 
     def files(self) -> Iterator[Stored]:
         used: set[tuple[str, str | None]] = set()
+        is_unknown = False
         for _, shelves in self.claims():
+            is_unknown |= not shelves
             for shelf, keys in shelves.items():
                 used.update([(shelf, None)] if keys is None else ((shelf, key) for key in keys))
         for path in sorted(self.cache.folder.glob("*/*/*")):
             name = path.relative_to(self.cache.folder).as_posix()
             if found := OURS.fullmatch(name):
                 shelf, key = name.rpartition("/")[0], found["key"]
-                is_claimed = (shelf, None) in used
+                is_claimed = is_unknown or (shelf, None) in used
                 with suppress(FileNotFoundError):  # a run may be renaming it
                     stat = path.stat()
                     # A shard or a worker holds no lock, and may still be writing a young file.
@@ -67,7 +80,7 @@ class Housekeeper:
 
     def prune(self) -> list[Stored]:
         with self.cache.exclusively(), ExitStack() as runs:
-            for run, _ in self._records():
+            for run in self._runs():
                 if (run / HOLDER).exists():
                     runs.enter_context(holding_run(run))
             unused = [file for file in self.files() if not file.used]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rcnn.dataset.sample import Sample
 from rcnn.settings import Learning
 from stages.backbone import TrainedWeights, Weights
-from stages.cache import Shelf, Slot
+from stages.bundle import Bundle
+from stages.cache import Shelf, Slot, save_json
 from stages.extract_maps import ExtractMaps
 from stages.propose import Propose
 from stages.run import Run
@@ -30,7 +31,7 @@ COPIES = 6  # of the weights, at most: a checkpoint holds three, and is replaced
 class Learnt(NamedTuple):
     layers: Slot  # the new ones
     log: Slot
-    backbone: Slot
+    backbone: Slot  # the one that it started from, unless that trains too
 
 
 class Learner(SingleStage):
@@ -74,11 +75,10 @@ class Learner(SingleStage):
         )
 
     def slots(self) -> Learnt:
-        inputs = self._examples(), *self.starting_digests()
-        return Learnt(*(shelf.slot(*inputs) for shelf in self._shelves))
+        return Learnt(*[*self._bundle().slots(), self.start.slot][:3])
 
     def tally(self) -> tuple[int, int]:
-        return int(not all(slot.digest for slot in self.slots()[: 2 + self.trains_backbone])), 1
+        return int(not self.slots().layers.digest), 1
 
     def cost_left(self) -> Cost:
         if not self.trains_backbone or not self.tally()[0]:
@@ -91,16 +91,12 @@ class Learner(SingleStage):
         from rcnn.networks import weights
         from stages.checkpoint import CheckpointFile
 
-        slots = self.slots()
-        for slot in slots:  # another attempt's rounding may differ, so its files must not mix in
-            slot.discard()
-        pretrained, task, log = self._fit(checkpoint := CheckpointFile(slots.layers))
-        if self.trains_backbone:
-            with slots.backbone.writing() as path:
-                weights.save(pretrained, path)
-        with slots.layers.writing() as path:
-            path.write_bytes(save({k: v.contiguous() for k, v in task.new_layers().items()}))
-        slots.log.write_json(log)
+        pretrained, task, log = self._fit(checkpoint := CheckpointFile(self.slots().layers))
+        layers = save({name: values.contiguous() for name, values in task.new_layers().items()})
+        backbone = [partial(weights.save, pretrained)] if self.trains_backbone else []
+        self._bundle().write(
+            lambda path: path.write_bytes(layers), partial(save_json, log), *backbone
+        )
         checkpoint.discard()
 
     def follow(self) -> None:
@@ -124,6 +120,9 @@ class Learner(SingleStage):
 
         name = f"{self.name}-losses.csv"
         return [Output(name, self.about_training, lambda: str(self.slots().log.digest), write)]
+
+    def _bundle(self) -> Bundle:
+        return Bundle(self._shelves, self._examples(), *self.starting_digests())
 
     def _digests(self, sample: Sample) -> list[str | None]:
         data = self.run.data
@@ -164,4 +163,5 @@ class Learner(SingleStage):
             ("losses", ".json"),
             ("trained-backbones", ".safetensors"),
         )
-        return [self.shelf(*kind, (self.name, self.settings())) for kind in kinds]
+        settings = self.name, self.settings()
+        return [self.shelf(*kind, settings) for kind in kinds[: 2 + self.trains_backbone]]

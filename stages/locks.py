@@ -1,36 +1,57 @@
-"""One command at a time in a run directory. The system frees a lock whose process has died."""
+"""One command at a time in a run directory, and in a cache's list of runs."""
 
+import errno
 import os
 import shlex
 import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rcnn.errors import RcnnError
 
 LOCK, HOLDER = ".rcnn-lock", ".rcnn-holder"
+WITHOUT_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP
+MARKER_SECONDS = 300  # the longest wait for a marker, whose owner may have died on another machine
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True, holder: str = "another rcnn command") -> Iterator[None]:
+    """Hold the system's lock, which it frees when a process dies.
+
+    Some network file systems have none. There a marker file stands in, which names its process,
+    so that a dead one's marker is removed on the same machine.
+    """
+    from filelock import FileLock, SoftFileLock, Timeout
+
+    marker, remedy = path.with_name(f"{path.name}-marker"), "Wait for it to end, or stop it."
+    with ExitStack() as stack:
+        try:
+            try:
+                stack.enter_context(FileLock(path, blocking=wait, fallback_to_soft=False))
+            except OSError as error:
+                if error.errno not in WITHOUT_LOCKS:
+                    raise
+                remedy += f" If it has ended, delete {marker}."
+                stack.enter_context(SoftFileLock(marker, timeout=MARKER_SECONDS if wait else 0))
+        except Timeout as error:
+            raise RcnnError(f"{path.parent} is held by {holder}. {remedy}") from error
+        yield
 
 
 @contextmanager
 def holding_run(out: Path, wait: bool = False) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    lock, holder = FileLock(out / LOCK, blocking=wait), out / HOLDER
-    try:
-        lock.acquire()
-    except Timeout as error:
-        who = "another rcnn command"
-        with suppress(FileNotFoundError):
-            who = holder.read_text("utf-8") or who
-        raise RcnnError(f"{out} is held by {who}. Wait for it to end, or stop it.") from error
-    try:
-        command = shlex.join(["rcnn", *sys.argv[1:]])
-        where = f"process {os.getpid()} on {socket.gethostname()}, since {time.strftime('%F %T')}"
-        holder.write_text(f"`{command}` ({where})", "utf-8", "replace")
-        yield
-    finally:
-        holder.unlink(missing_ok=True)
-        lock.release()
+    note, holder = out / HOLDER, ""
+    with suppress(FileNotFoundError):
+        holder = note.read_text("utf-8")
+    with locked(out / LOCK, wait, holder or "another rcnn command"):
+        try:
+            command = shlex.join(["rcnn", *sys.argv[1:]])
+            process = f"process {os.getpid()} on {socket.gethostname()}"
+            since = time.strftime("%F %T")
+            note.write_text(f"`{command}` ({process}, since {since})", "utf-8", "replace")
+            yield
+        finally:
+            note.unlink(missing_ok=True)

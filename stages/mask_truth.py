@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import compress, zip_longest
 from typing import TYPE_CHECKING
 
+from rcnn.dataset.facts import AS_STORED
 from rcnn.dataset.masks import VOID, Legend, MaskFiles
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
@@ -125,13 +126,12 @@ class MaskTruth:
         return f"Name the values from 1, a line each, in {files.root / 'class_names.txt'}."
 
     def _sized(self, sample: Sample, path: str, colours: list[tuple[int, ...]]) -> Array:
-        from rcnn.images import read_header
+        from rcnn.decoding import read_header
         from rcnn.segmentation.label_maps import read_label_map
 
         header, values = read_header(str(sample.image_path)), read_label_map(path, colours)
-        height, width = (
-            header.stored_hw if self._data.facts(sample).as_stored else header.upright_hw
-        )
+        as_stored = AS_STORED in self._data.facts(sample).repairs
+        height, width = header.stored_hw if as_stored else header.upright_hw
         if values.shape != (height, width):
             raise RcnnError(
                 f"{path} has {values.shape[1]}×{values.shape[0]} pixels, but its image has "

@@ -12,10 +12,11 @@ from rcnn.parallel import one_core_each
 from stages import executors
 from stages.advice import forecast, insist_on_disk
 from stages.changes import describe_changes
+from stages.earlier_models import PREVIOUS
 from stages.files import fingerprint
 from stages.plan import plan
 from stages.run import Run
-from stages.run_directory import PREVIOUS, Output
+from stages.run_directory import Output
 from stages.stage import PerImageStage, Stage
 
 WITHOUT = {
@@ -98,6 +99,7 @@ class Pipeline:
             if outcome.computed:
                 counts = {"computed": outcome.computed, "total": outcome.computed + outcome.reused}
                 timing = {"lineage": stage.lineage, "seconds": seconds}
+                timing["precision"] = self.run.hardware.precision
                 self.directory.note_time(stage.name, timing | counts)
             yield outcome._replace(seconds=seconds, report=report)
             started = time.perf_counter()
@@ -171,6 +173,7 @@ class Pipeline:
                 stage.tally()
 
     def retire_stale_outputs(self) -> None:
+        self.directory.clear_staging()
         stale = [output.name for output in self._outputs if not self.directory.describes(output)]
         current = {"splits", *(output.name for output in self._outputs)}
         stale += [name for name in self.directory.published() if name not in current]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Report(SingleStage):
     name = "report"
-    version = 1
+    version = 2
 
     def __init__(self, evaluate: Evaluate) -> None:
         super().__init__(evaluate.run, evaluate)
@@ -72,6 +72,7 @@ class Report(SingleStage):
             run.data.test_by_id,
             self._shown_settings,
             costs,
+            self.evaluate.report(),
         )
 
     @cached_property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from rcnn.settings import Detect
 from stages.evaluate_boxes import EvaluateBoxes
 from stages.files import fingerprint
 from stages.learner import Learner
@@ -31,11 +32,21 @@ class ReportBoxes(Report):
 
         run, detect = self.run, self.evaluate.detect
         regresses = run.settings.is_fast or run.settings.bbox.enabled
-        before = self._diagnosis(detect.results_without_regression()) if regresses else None
+        before = (
+            self._diagnosis(detect.results_with(run.settings.detect, regressed=False))
+            if regresses
+            else None
+        )
         has_galleries = run.settings.report.pictures and self.evaluate.report()["ap"]
         negatives = detect.hard_negatives() if has_galleries else {}
         parts = self.heading(), self._training(), self._diagnosis(detect.results), before, negatives
-        return page(*parts, run.data.read, run.hardware.workers)
+        return page(*parts, run.data.read, run.hardware.workers, self._map_with)
+
+    def _map_with(self, rules: Detect) -> float:
+        from rcnn.scoring import score
+
+        results = self.evaluate.detect.results_with(rules)
+        return score(self.run.data.truth, results, self.run.settings.evaluate)["map"]
 
     def release(self) -> None:
         self.evaluate.detect.release()

@@ -61,7 +61,20 @@ class Run:
 
     @cached_property
     def datasets(self) -> list[Dataset]:
-        return [open_dataset(path) for path in self.vocs]
+        datasets = [open_dataset(path) for path in self.vocs]
+        for dataset in datasets:
+            dataset.splits.near_duplicates = self._near_duplicates
+        return datasets
+
+    def _near_duplicates(self, pool: list[Sample]) -> list[list[Sample]]:
+        """For a seeded split. Images without XML count only where the run may use them."""
+        uses_all = self.chosen_settings.data.background or self.chosen_settings.segment.enabled
+        self._survey.take(used := [sample for sample in pool if uses_all or sample.annotation_path])
+        return self._survey.near_duplicates(used)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
 
     @cached_property
     def selection(self) -> Selection:
@@ -75,7 +88,7 @@ class Run:
         self, selection: Selection, others: Iterable[Sample] = (), problems: Iterable[str] = ()
     ) -> CheckedData:
         """Inspect the selected images and `others`, knowing of `problems` already."""
-        survey = Survey(self.cache, list(map(str, self.vocs)), self.console, self.hardware.workers)
+        survey = self._survey
         survey.take(list(dict.fromkeys([*selection.samples, *others])))
         checked = partial(
             CheckedData, self.datasets, selection, survey, self.chosen_settings.data, list(problems)

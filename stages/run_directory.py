@@ -3,15 +3,18 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
-from itertools import count
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rcnn.errors import RcnnError
+from stages import earlier_models as earlier
 from stages.digests import Digests
+from stages.earlier_models import MODEL, PREVIOUS
 from stages.files import read_notes, write_text
 
-STATE, PREVIOUS, STAGING = ".rcnn-state.json", "previous", ".rcnn-staging"
+STATE, STAGING = ".rcnn-state.json", ".rcnn-staging"
 
 
 class Output(NamedTuple):
@@ -34,6 +37,7 @@ class RunDirectory:
         self.timings: dict[str, Any] = state.get("timings", {})  # likewise, when it last computed
         self._outputs: dict[str, Any] = state.get("outputs", {})
         self._previous: dict[str, Any] = state.get("previous", {})
+        self._models: dict[str, Any] = state.get("models", {})  # notes, by each one's identity
 
     def remember(self, stage: str, sources: dict[str, Any]) -> None:
         if json.dumps(self.sources.get(stage)) != json.dumps(sources):
@@ -44,6 +48,21 @@ class RunDirectory:
         self.timings[stage] = timing
         self._save()
 
+    def note_model(self, notes: dict[str, Any]) -> None:
+        """Add to what `status` will say of the present model once it is an earlier one."""
+        known = self._models.setdefault(earlier.identity(self.folder / MODEL, self._digests), {})
+        if known | notes != known:
+            known |= notes
+            self._save()
+
+    def earlier_models(self) -> list[dict[str, Any]]:
+        """The latest first."""
+        return [
+            {"model": str(folder), "classes": earlier.classes(folder)}
+            | self._models.get(earlier.identity(folder, self._digests), {})
+            for folder in earlier.earlier_models(self.folder)
+        ]
+
     def published(self) -> list[str]:
         return list(self._outputs)
 
@@ -53,35 +72,54 @@ class RunDirectory:
         return record.get("about") == output.about and self._holds(output.name, record["files"])
 
     def retire(self, name: str) -> None:
-        """Move an output to `previous/`, in place of its forerunner."""
+        """Move an output to `previous/`, where its forerunner makes room."""
         path, resting = self.folder / name, self.folder / PREVIOUS / name
         if path.is_symlink():  # what it leads to is not this run's to move
             path.unlink()
         if not path.exists():
             return
         resting.parent.mkdir(exist_ok=True)
-        if resting.exists():
-            # Only what we wrote ourselves may go. Anything else in it is the user's.
-            is_ours = self._contents(resting) == self._previous.get(name)
-            aside = (resting.with_name(f"{name}.kept-{n}") for n in count(1))
-            resting.rename(self._staging() / name if is_ours else _first_free(aside))
+        if resting.exists() and self._must_keep(name):
+            kept = resting.parent.glob(f"{name}.kept-*")
+            number = 1 + max(map(earlier.kept_number, kept), default=0)
+            resting.rename(resting.with_name(f"{name}.kept-{number}"))
+        elif resting.exists():
+            with self._staging() as doomed:
+                resting.rename(doomed / name)
         self._previous[name] = self._outputs.pop(name, {}).get("files")
         self._save()
         path.rename(resting)
-        shutil.rmtree(self.folder / STAGING, ignore_errors=True)
 
     def publish(self, output: Output) -> None:
+        """The output that it replaces stays in place until the new one is whole."""
         made_from = output.made_from()
         if self.describes(output) and self._outputs[output.name]["made_from"] == made_from:
             return
-        self.retire(output.name)
-        fresh = self._staging() / output.name
-        output.write(fresh)
-        files = self._contents(fresh)
-        self._outputs[output.name] = {"about": output.about, "made_from": made_from, "files": files}
-        self._save()
-        fresh.rename(self.folder / output.name)
-        fresh.parent.rmdir()
+        with self._staging() as staging:
+            output.write(fresh := staging / output.name)
+            record = {"about": output.about, "made_from": made_from, "files": self._contents(fresh)}
+            self.retire(output.name)
+            self._outputs[output.name] = record
+            self._save()
+            fresh.rename(self.folder / output.name)
+        if output.name == MODEL:
+            earlier.link_equal_weights(self.folder, self._digests)
+
+    def clear_staging(self) -> None:
+        """Remove what a killed command left half written."""
+        for folder in self.folder.glob(f"{STAGING}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _must_keep(self, name: str) -> bool:
+        """Whether `previous/name` was changed by the user, or is the only copy of a model."""
+        resting = self.folder / PREVIOUS / name
+        contents = self._contents(resting)
+        if name != MODEL:
+            return contents != self._previous.get(name)
+        own = earlier.identity(resting, self._digests)
+        others = {self.folder / MODEL, *earlier.earlier_models(self.folder)} - {resting}
+        twins = (other for other in others if earlier.identity(other, self._digests) == own)
+        return contents not in map(self._contents, twins)
 
     def _holds(self, name: str, files: dict[str, str]) -> bool:
         try:
@@ -93,15 +131,12 @@ class RunDirectory:
         files = [file for file in (path, *path.rglob("*")) if file.is_file()]
         return {str(file.relative_to(path)): self._digests.of(file) for file in files}
 
-    def _staging(self) -> Path:
-        shutil.rmtree(self.folder / STAGING, ignore_errors=True)
-        (self.folder / STAGING).mkdir()
-        return self.folder / STAGING
+    @contextmanager
+    def _staging(self) -> Iterator[Path]:
+        with TemporaryDirectory(prefix=STAGING, dir=self.folder) as folder:
+            yield Path(folder)
 
     def _save(self) -> None:
         state = {"sources": self.sources, "outputs": self._outputs, "previous": self._previous}
-        write_text(self.folder / STATE, json.dumps(state | {"timings": self.timings}))
-
-
-def _first_free(paths: Iterator[Path]) -> Path:
-    return next(path for path in paths if not path.exists())
+        state |= {"timings": self.timings, "models": self._models}
+        write_text(self.folder / STATE, json.dumps(state))

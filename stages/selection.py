@@ -21,6 +21,7 @@ class Selection(NamedTuple):
     test: list[Sample]
     partly_labelled: Sequence[Sample] = ()  # to add to `train`, as far as their classes have room
     without_masks: int | None = None  # left out of a run that segments
+    unlabelled_test: Sequence[Sample] = ()  # left out of `test`, for having no XML
 
     @property
     def samples(self) -> list[Sample]:
@@ -52,6 +53,9 @@ def select(
     if settings.segment.enabled:
         return _with_masks(Selection(*names, usable(train, True), usable(test, True)), datasets)
     selection = Selection(*names, usable(train), test if withheld else usable(test))
+    if not (first.is_seeded and test_split == "val"):  # There, nobody meant them to be scored.
+        left_out = set(test) - set(selection.test)
+        selection = selection._replace(unlabelled_test=[s for s in test if s in left_out])
     if not (name := settings.data.partly_labelled):
         return selection
     partly, scored = dict.fromkeys(_split_of_any(datasets, name)), set(test)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,10 +14,11 @@ from rcnn.parallel import thread_map
 from stages.cache import Cache
 from stages.console import Console
 from stages.files import fingerprint, read_notes
+from stages.thumbnails import Thumbnails
 
 Item = TypeVar("Item")
 
-VERSION = 1
+VERSION = 2
 SAVE_SECONDS = 30
 
 
@@ -30,11 +32,14 @@ class Survey:
     def __init__(self, cache: Cache, place: object, console: Console, workers: int) -> None:
         self._cache, self._console, self._workers = cache, console, workers
         self._memo_name = f"surveys/{fingerprint(VERSION, place)}.json"
+        self._memo = read_notes(cache.folder / self._memo_name)
+        self._thumbnails = Thumbnails(cache, place, workers)
         self.sound: dict[Sample, Surveyed] = {}
         self.faults: dict[Sample, list[str]] = {}
 
     def take(self, samples: list[Sample]) -> None:
-        memo, unknown = read_notes(self._cache.folder / self._memo_name), []
+        """Sort those images, and no others, into `sound` and `faults`."""
+        self.sound, self.faults, memo, unknown = {}, {}, self._memo, []
         for sample in self._saving(samples, {}):
             try:
                 digests = self._digests(sample)
@@ -52,13 +57,27 @@ class Survey:
 
         found = thread_map(inspect, (sample for sample, _ in unknown), self._workers)
         with self._console.progress("check", len(unknown)) as advance:
-            for (sample, digests), facts in zip(self._saving(unknown, memo), found, strict=True):
-                if isinstance(facts, Facts):
+            for (sample, digests), result in zip(self._saving(unknown, memo), found, strict=True):
+                if isinstance(result, list):
+                    self.faults[sample] = result
+                else:
+                    facts, thumbnail = result
                     self.sound[sample] = Surveyed(*digests, facts)
                     memo["".join(digests)] = facts
-                else:
-                    self.faults[sample] = facts
+                    self._thumbnails.add(digests[0], thumbnail.tobytes())
                 advance()
+
+    def near_duplicates(self, samples: list[Sample]) -> list[list[Sample]]:
+        """The groups of two or more among those that are sound."""
+        copies = defaultdict(list)
+        for sample in filter(self.sound.__contains__, samples):
+            copies[self.sound[sample].image_digest].append(sample)
+        paths = {digest: str(each[0].image_path) for digest, each in copies.items()}
+        groups = [
+            [sample for digest in group for sample in copies.pop(digest)]
+            for group in self._thumbnails.groups(paths)
+        ]
+        return groups + [each for each in copies.values() if len(each) > 1]
 
     def reject(self, sample: Sample, fault: str) -> None:
         del self.sound[sample]
@@ -73,8 +92,9 @@ class Survey:
             )
 
     def _digests(self, sample: Sample) -> tuple[str, str]:
-        of, image, annotation = self._cache.digests.of, sample.image_path, sample.annotation_path
-        return of(image) if image else "", of(annotation, MAX_XML_BYTES) if annotation else ""
+        of, image = self._cache.digests.of, sample.image_path
+        annotations = filter(None, (sample.annotation_path, *sample.merged))
+        return of(image) if image else "", "".join(of(each, MAX_XML_BYTES) for each in annotations)
 
     def _saving(self, items: list[Item], memo: dict[str, Any]) -> Iterator[Item]:
         """`items`, saving what has been learnt now and then, and at the end."""
@@ -84,5 +104,6 @@ class Survey:
             if number == len(items) or time.monotonic() - saved_at > SAVE_SECONDS:
                 self._cache.digests.save()
                 if len(memo) > entries:
+                    self._thumbnails.save()
                     self._cache.write_memo(self._memo_name, json.dumps(memo))
                 saved_at = time.monotonic()

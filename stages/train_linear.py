@@ -8,7 +8,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rcnn.dataset.sample import Sample
-from stages.cache import Shelf, Slot
+from stages.bundle import Bundle
+from stages.cache import Shelf, Slot, save_arrays, save_json
 from stages.regions import Regions
 from stages.run import Run
 from stages.stage import SingleStage
@@ -36,11 +37,9 @@ class TrainLinear(SingleStage):
     def files(self) -> dict[str, str]:
         return self.training_files()
 
-    def slots(self) -> tuple[Slot, Slot]:
+    def slots(self) -> list[Slot]:
         """For the weights and for the report."""
-        weights, reports = self._shelves
-        inputs = self.regions.training_digest(), self.regions.backbone.slot.digest
-        return weights.slot(*inputs), reports.slot(*inputs)
+        return self._bundle().slots()
 
     def compute(self) -> None:
         from rcnn.model import named_tensors
@@ -56,12 +55,13 @@ class TrainLinear(SingleStage):
                 yield TrainingImage(objects.boxes, objects.classes, boxes, features)
 
         images: list[Opener] = [partial(opened, sample) for sample in self.run.data.train]
-        weights, report = self.slots()
-        checkpoint = CheckpointFile(weights)
+        checkpoint = CheckpointFile(self.slots()[0])
         with self.run.console.progress(self.name, self.steps()) as advance:
             parts, reports = self.train(images, Job(self.run.hardware.workers, advance, checkpoint))
-        weights.write_arrays(named_tensors(**parts))
-        report.write_json(dict(zip(self.run.classes, reports, strict=True)))
+        self._bundle().write(
+            partial(save_arrays, named_tensors(**parts)),
+            partial(save_json, dict(zip(self.run.classes, reports, strict=True))),
+        )
         checkpoint.discard()
 
     def release(self) -> None:
@@ -76,6 +76,10 @@ class TrainLinear(SingleStage):
 
     def details(self) -> dict[str, Any]:
         return self.slots()[1].read_json()
+
+    def _bundle(self) -> Bundle:
+        inputs = self.regions.training_digest(), self.regions.backbone.slot.digest
+        return Bundle(self._shelves, *inputs)
 
     @cached_property
     def _shelves(self) -> tuple[Shelf, Shelf]:

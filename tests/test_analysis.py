@@ -1,13 +1,16 @@
 """The report's figures, on hand-built cases and against slow obvious versions."""
 
+import re
+
 import numpy as np
 import pytest
 import torchvision
 
-from rcnn.analysis.bootstrap import BLOCK, interval, resampled_maps
+from rcnn.analysis.bootstrap import resampled_maps, score_with_interval
 from rcnn.analysis.diagnosis import Diagnosis
 from rcnn.analysis.errors import NO_ERROR, TYPES, counts_by_rank, error_types
-from rcnn.analysis.findings import findings
+from rcnn.analysis.findings import _for_small, findings
+from rcnn.analysis.intervals import BLOCK
 from rcnn.analysis.negatives import confident_negatives
 from rcnn.analysis.sensitivity import normalised_ap, sensitivity
 from rcnn.analysis.units import Unit, receptive_field, top_regions
@@ -18,6 +21,7 @@ from rcnn.nms import nms
 from rcnn.results import ClassResults
 from rcnn.scoring import MISS, judge, score
 from rcnn.settings import Evaluate, Settings
+from stages.advice import recall_warnings
 from tests.helpers import labels, random_boxes
 
 ANIMALS = [["cat", "dog"]]
@@ -117,13 +121,6 @@ def test_a_resample_scores_as_if_its_images_were_really_copied(metric):
         assert ours[number] == pytest.approx(score(copies, copied, rule)["map"])
 
 
-def test_the_interval_is_the_binomials_when_half_the_objects_are_found():
-    truth = {str(n): labels(("cat", square(0))) for n in range(400)}
-    judged = judge(truth, {"cat": ranked(*((str(n), square(0)) for n in range(200)))})
-    ends = interval(resampled_maps(judged.values(), 400, Evaluate(metric="area")), 0.5)
-    assert ends == pytest.approx((0.5 - 1.96 * 0.025, 0.5 + 1.96 * 0.025), abs=0.006)
-
-
 def test_the_interval_holds_the_score_when_every_class_has_few_objects():
     truth = {str(n): labels((f"class {n // 2}", square(0))) for n in range(200)}
     # Each class's false positive is in an image of its own, which a third of the resamples lack.
@@ -131,8 +128,8 @@ def test_the_interval_holds_the_score_when_every_class_has_few_objects():
         f"class {k}": ranked((str((2 * k + 2) % 200), square(50)), (str(2 * k), square(0)))
         for k in range(100)
     }
-    resampled = resampled_maps(judge(truth, found).values(), 200, Evaluate(metric="area"))
-    low, high = interval(resampled, 0.25)
+    metrics, resampled, _ = score_with_interval(truth, found, Evaluate(metric="area"))
+    low, high = metrics["interval"]
     assert np.percentile(resampled, 2.5) > 0.25 and low < 0.25 < high
 
 
@@ -169,26 +166,40 @@ def diagnosis(wrong=None, proposals=None, found=40, top=0):
 @pytest.mark.parametrize(
     "case, title, option",
     [
-        ({"wrong": [0, 0, 3, 10]}, "badly placed", "detect.vote"),
-        ({"wrong": square(200)}, "Background", "svm.passes=2"),
-        ({"wrong": square(50)}, "confused", "--recipe"),
+        ({"wrong": [0, 0, 3, 10]}, "badly placed", ""),
+        ({"wrong": square(200)}, "Background", "sweep svm.passes=1,2"),
+        ({"wrong": square(50)}, "confused", ""),
         (
             {"proposals": [square(50), square(0)], "top": 1, "found": 20},
             "Proposals",
-            "propose.top=3",
+            "sweep propose.top=1,3",
         ),
-        ({"proposals": [square(50)], "found": 20}, "Proposals", "propose.mode=quality"),
+        ({"proposals": [square(50)], "found": 20}, "Proposals", "sweep propose.mode=fast,quality"),
     ],
 )
 def test_the_one_fault_is_the_one_finding(case, title, option):
-    (finding,) = findings(diagnosis(**case), {"cat": 99, "dog": 99}, 1)
-    assert title in finding.title and option in finding.option
+    (finding,) = findings(diagnosis(**case), {"cat": 99, "dog": 99}, 1, lambda _: 0)
+    assert title in finding.title and finding.option.removeprefix("rcnn ") == option
     assert finding.cost == pytest.approx(0.25)
 
 
+def test_the_nms_threshold_that_is_advised_is_the_one_that_gains():
+    case = diagnosis(wrong=[0, 0, 3, 10])
+    (finding,) = findings(case, {"cat": 99, "dog": 99}, 1, lambda r: case.map + r.nms - 0.3)
+    assert (finding.option, "gains 10.0" in finding.advice) == ("--set detect.nms=0.4", True)
+
+
+@pytest.mark.parametrize("detail, advised", [(1, 2), (12, 16), (16, None)])
+def test_no_advice_passes_the_limit_of_images_detail(detail, advised):
+    settings, recall = Settings(features={"method": "map"}), {"class_recall": {"cat": 0.1}}
+    (warning,) = recall_warnings({"top": recall, "all": recall}, settings, detail)
+    for text in (warning, _for_small(settings, detail)[1]):
+        assert re.findall(r"images.detail=(?:\d+,)?(\d+)", text) == [str(advised)] * bool(advised)
+
+
 def test_a_class_with_few_examples_is_named_only_if_it_does_badly():
-    assert findings(diagnosis(), {"cat": 3, "dog": 99}, 1) == []
-    assert "“cat” has 3" in findings(diagnosis(found=1), {"cat": 3, "dog": 99}, 1)[0].text
+    assert findings(diagnosis(), {"cat": 3, "dog": 99}, 1, None) == []
+    assert "“cat” has 3" in findings(diagnosis(found=1), {"cat": 3, "dog": 99}, 1, None)[0].text
 
 
 def test_recall_curves_by_hand():

@@ -212,7 +212,7 @@ def test_only_direct_children_count_in_whatever_order(tmp_path):
 
 
 def test_without_a_size_the_images_own_clips(tmp_path):
-    sample = one(tmp_path, annotation(("cat", -3, 1, 99, 99), size=(0, 0)))
+    sample = one(tmp_path, annotation(("cat", -3, 1, 66, 45), size=(0, 0)))
     assert sample.boxes.tolist() == [[0, 0, 60, 40]]
 
 

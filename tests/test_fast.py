@@ -99,11 +99,14 @@ def test_the_gradient_reaches_the_unfrozen_stages_alone(project, unfreeze, expec
     assert {key.split(".")[0] for key in changed} == expected and "running" not in str(changed)
 
 
-def test_a_second_attempt_leaves_no_file_of_the_first(project):
+def test_a_second_attempt_uses_no_file_of_the_first(project):
     project.run("train", *FASTER, *sets("train.unfreeze=1", "train.min_steps=2"))
     next(project.cache.glob("layers/*/*")).unlink()
+    (first,) = project.cache.glob("trained-backbones/*/*")
     project.run("train", "--precision=fp16")
-    assert len(list(project.cache.glob("trained-backbones/*/*"))) == 1
+    rcnn_json("cache", "prune", "--out", project.out)
+    (second,) = project.cache.glob("trained-backbones/*/*")
+    assert second != first
 
 
 def test_divergence_stops_the_run_and_keeps_the_checkpoint(project, monkeypatch):

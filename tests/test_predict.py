@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -6,8 +7,10 @@ from PIL import Image
 
 import rcnn
 from rcnn.results import read_results
+from tests.helpers import export, picture
 from tests.project import rcnn as command
 from tests.project import rcnn_json, refusal
+from tests.test_dialects import labelled
 
 
 def test_a_copied_model_repeats_the_runs_detections(project, tmp_path):
@@ -110,3 +113,36 @@ def test_missing_and_damaged_models(project, tmp_path):
     (project.out / "model" / "model.json").write_text('{"format": 99}')
     with pytest.raises(rcnn.RcnnError, match="newer rcnn"):
         rcnn.Detector.load(project.out)
+
+
+@pytest.mark.parametrize(
+    "files, source, draw",
+    [
+        (labelled("photos", "photos", "a"), "photos", "photos/drawn"),
+        (labelled("photos", "photos", "a"), "photos/a.jpg", "photos/new/drawn"),
+        (labelled("set/labels/x", "set/images/x", "a"), "set/images", "set/drawn"),
+        (
+            labelled("set/train", "set/train", "a") | labelled("set/val", "set/val", "b"),
+            "set/val",
+            "set/drawn",
+        ),
+        (labelled("set", "set", "a") | {"new/b.jpg": picture}, "new", "set/drawn"),
+    ],
+)
+def test_drawings_stay_out_of_every_layout(project, tmp_path, files, source, draw):
+    export(tmp_path, files)
+    arguments = "predict", project.out, tmp_path / source, "--draw"
+    assert "another --draw" in refusal(*arguments, tmp_path / draw)
+    assert rcnn_json(*arguments, tmp_path / "drawn")
+
+
+def test_links_are_followed_and_what_is_left_out_is_counted(project, tmp_path):
+    files = {"photos/a.jpg": picture, "photos/b.raw7": picture, "card/c.png": picture}
+    photos = export(tmp_path, files | {"photos/notes.doc": "x", "photos/a.txt": ""}) / "photos"
+    for name, target in (("linked", "../card"), ("loop", "."), ("gone.jpg", "nowhere")):
+        (photos / name).symlink_to(target)
+    result = command("predict", project.out, photos, "--json")
+    found = [each["image"] for each in json.loads(result.stdout)]
+    assert found == [str(photos / name) for name in ("a.jpg", "b.raw7", "linked/c.png")]
+    assert "Broken links, left out: 1" in result.stderr and "gone.jpg" in result.stderr
+    assert "not images, left out: 2" in result.stderr

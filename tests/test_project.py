@@ -45,21 +45,26 @@ def make(tmp_path):
 
     def run(*arguments):
         place = {"cwd": tmp_path, "env": {"PATH": os.environ["PATH"]}}
-        return subprocess.check_output(["make", *arguments], text=True, **place).splitlines()
+        return subprocess.check_output(
+            ["make", *arguments], stderr=subprocess.STDOUT, text=True, **place
+        ).splitlines()
 
     return run
 
 
 def test_make_passes_values_as_text(make):
     odd = "my photos/$(x) 'a' \"b\" `c`;*"
-    expected = ["all", "--voc", odd, "--workers", "2", "--set=svm.c=0.01", "--set=a=*"]
+    expected = ["all", "--or-demo", "--voc", odd, "--workers", "2", "--set=svm.c=0.01", "--set=a=*"]
     assert make("all", f"VOC={odd}", "WORKERS=2", "SET=svm.c=0.01 a=*") == expected
 
 
-def test_make_continues_the_run_or_else_the_demo(make, tmp_path):
-    assert make("all") == ["demo"]
-    for run, expected in (("demo", ["detect", "--out", "data/demo"]), ("run", ["detect"])):
-        (tmp_path / "data" / run).mkdir(parents=True)
-        (tmp_path / "data" / run / "config.toml").touch()
-        assert make("detect") == expected
-    assert make("all") == ["all"]
+def test_make_leaves_it_to_the_command_whether_there_is_a_run(make):
+    assert make("all", "OUT=~/x") == ["all", "--or-demo", "--out", "~/x"]
+    assert make("detect", "CUDA_VISIBLE_DEVICES=1") == ["detect", "--or-demo"]
+
+
+@pytest.mark.parametrize("name", ["voc", "VOC_DIR", "svm.c"])
+def test_make_names_a_mistyped_variable(make, name):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        make("all", f"{name}=x")
+    assert f"There is no variable {name}." in failure.value.output

@@ -106,4 +106,5 @@ def test_the_default_recipe_learns_real_cells(real_data, tmp_path):
         samples = rcnn.open_dataset(real_data / "bccd").split(split)[:count]
         (lists / f"{split}.txt").write_text("\n".join(sample.id for sample in samples))
     paths = "--voc", voc, "--out", tmp_path / "run", "--cache", tmp_path / "cache"
-    assert rcnn_json("all", *paths, *sets("propose.top=200"))["map"] > 0.5
+    ap = rcnn_json("all", *paths, *sets("propose.top=200"))["ap"]
+    assert ap["RBC"] > 0.4 and ap["WBC"] > 0.7  # So few proposals cover no platelet to learn from.

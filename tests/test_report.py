@@ -54,6 +54,14 @@ def test_the_report_is_whole_cached_and_keeps_names_as_text(project):
     assert not path.exists() and (project.out / "previous" / "report.html").exists()
 
 
+def test_the_advised_setting_gains_what_the_report_says(project):
+    before = project.run("all", *sets("detect.nms=0.9", "detect.min_score=-3"))["map"]
+    tree = html.fromstring((project.out / "report.html").read_text("utf-8"))
+    (advice,) = tree.xpath("//article/p[starts-with(code, '--set')]")
+    gain = project.run("evaluate", *advice.findtext("code").split())["map"] - before
+    assert gain > 0 and f"gains {100 * gain:.1f} points" in advice.text
+
+
 def test_the_hardest_negatives_are_the_regions_that_have_those_margins(project, monkeypatch):
     seen = {}
     monkeypatch.setattr("rcnn.report.boxes.page", lambda *parts: seen.update(parts[4]) or "")
@@ -94,8 +102,11 @@ def test_noisy_pictures_of_many_classes_stay_under_15_mb(monkeypatch):
         truth, dict.fromkeys(names, found), [[False] * 520], [as_boxes(box)], Settings()
     )
     negatives = dict.fromkeys(names, [galleries.Negative(sample, as_boxes(box)[0], 0.0)])
-    about = About(["d"], "r", "train", 1, "val", [sample], {}, [])
-    text = page(about, Training({}, 1, {}, []), case, case, negatives, lambda _: noise, 1)
+    metrics = {"interval": [0, 1], "images": 1, "objects": 520}
+    about = About(["d"], "r", "train", 1, "val", [sample], {}, [], metrics)
+    text = page(
+        about, Training({}, 1, {}, []), case, case, negatives, lambda _: noise, 1, lambda _: 0
+    )
     assert text.count("<img") == galleries.MAX_PICTURES and "only 250 of 260" in text
     longest_row = max(map(len, text.split("<tr>")[1:-2])) + 40 * len("100,100 ")
     assert len(text.encode()) + 750 * longest_row < 15e6

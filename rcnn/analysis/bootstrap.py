@@ -1,50 +1,45 @@
 """How much mAP would vary with another draw of test images."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from rcnn.analysis.intervals import BLOCK, Evidence, draws, score_interval
 from rcnn.arrays import Array
-from rcnn.scoring import HIT, MISS, Judged
+from rcnn.dataset.labels import Labels
+from rcnn.results import ClassResults
+from rcnn.scoring import HIT, MISS, Judged, judge, summarise
 from rcnn.settings import Evaluate
 
-RESAMPLES, BLOCK = 1000, 100
-TAILS = 2.5, 97.5
+
+class Resampled(NamedTuple):
+    metrics: dict[str, Any]  # as in metrics.json, with `interval` and `objects`
+    maps: Array  # on each resample
+    evidence: Evidence
 
 
-class Interval(NamedTuple):
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
+def score_with_interval(
+    truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
+) -> Resampled:
+    judged = judge(truth, results, settings)
+    metrics = summarise(judged, results, settings)
+    owners = [i for each in judged.values() for i in each.objects.images[~each.objects.difficult]]
+    evidence = Evidence(len(set(owners)), len(owners))
+    maps = resampled_maps(judged.values(), len(truth), settings) if owners else np.empty(0)
+    interval = list(score_interval(metrics["map"], maps, evidence)) if owners else None
+    return Resampled(metrics | {"interval": interval, "objects": len(owners)}, maps, evidence)
 
 
 def resampled_maps(classes: Iterable[Judged], images: int, settings: Evaluate) -> Array:
-    """mAP on each resample of the images. They are the same for every run, so differences pair.
-
-    A resample without any object gives NaN.
-    """
-    random = np.random.default_rng(0)
+    """mAP on each resample of the images. A resample without any object gives NaN."""
     tallies = [_Tally(each, images, settings) for each in classes if each.wanted]
     maps = []
-    for _ in range(RESAMPLES // BLOCK):
-        counts = random.multinomial(images, np.full(images, 1 / images), BLOCK).T.copy()
+    for counts in draws(images):
         aps = np.ma.masked_invalid([tally.average_precisions(counts) for tally in tallies])
         maps.append(aps.reshape(-1, BLOCK).mean(0).filled(np.nan))
     return np.concatenate(maps)
-
-
-def interval(resampled: Array, observed: float, least: float = 0) -> Interval:
-    """The central 95%, shifted so that the resamples' mean is the `observed` value.
-
-    Interpolated AP runs high on resamples, by enough to matter where classes have few objects.
-    """
-    ends = np.nanpercentile(resampled, TAILS) - np.nanmean(resampled) + observed
-    return Interval(*ends.clip(least, 1).tolist())
 
 
 class _Tally:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcnn.analysis.bootstrap import Interval, interval, resampled_maps
 from rcnn.analysis.errors import NO_ERROR, TYPES, Errors, counts_by_rank, error_types
 from rcnn.analysis.sensitivity import sensitivity
 from rcnn.arrays import Array, Boxes
@@ -70,11 +69,6 @@ class Diagnosis:
     @cached_property
     def map(self) -> float:
         return self.map_at(self.overlap)
-
-    @cached_property
-    def interval(self) -> Interval:
-        resampled = resampled_maps(self.scored.values(), len(self.truth), self.settings.evaluate)
-        return interval(resampled, self.map)
 
     def curve(self, name: str, points: int = 40) -> list[tuple[float, float]]:
         """Some (recall, precision) pairs along the class's curve."""

@@ -1,15 +1,21 @@
-"""The few things that cost a detector most, in plain words, each with a setting to try."""
+"""The few things that cost a detector most, in plain words, each with something to try."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rcnn.analysis.diagnosis import SMALL, Diagnosis
 from rcnn.analysis.errors import BG, LOC, OTH, SIM
-from rcnn.settings import Settings
+from rcnn.settings import MAX_DETAIL, Detect, Images, Settings
 
 SHOWN = 3
 WORTH_SAYING = 0.005  # of mAP
 FEW_EXAMPLES = 30
+NMS_STEPS = -0.1, 0.1
+MORE_LABELS = "Label more images like those that it gets wrong.", ""
+
+MapWith = Callable[[Detect], float]
+"""Gives the mAP of the same scored boxes under other rules for NMS and voting."""
 
 
 class Finding(NamedTuple):
@@ -20,18 +26,25 @@ class Finding(NamedTuple):
     option: str = ""
 
 
-def findings(diagnosis: Diagnosis, examples: Mapping[str, int], detail: int) -> list[Finding]:
-    """`examples` counts each class's training objects. The costs overlap, so they do not add up."""
+def findings(
+    diagnosis: Diagnosis, examples: Mapping[str, int], detail: int, map_with: MapWith
+) -> list[Finding]:
+    """`examples` counts each class's training objects. The costs overlap, so they do not add up.
+
+    Only a setting whose gain `map_with` has measured is offered as `--set`. Any other is offered as
+    a sweep, which measures it and changes nothing.
+    """
     settings = diagnosis.settings
     recalls = {name: diagnosis.recall_at(diagnosis.overlap, name) for name in diagnosis.scored}
     worst = min(recalls, key=recalls.__getitem__)
+    misplaced = diagnosis.gain_without_errors(LOC)
     found = [
         Finding(
-            diagnosis.gain_without_errors(LOC),
+            misplaced,
             "Boxes are badly placed",
             "They are on the right kind of object, but cover too much or too little of it, or "
             "repeat a better box.",
-            *_for_placement(settings),
+            *(_for_placement(diagnosis, map_with) if misplaced >= WORTH_SAYING else MORE_LABELS),
         ),
         Finding(
             diagnosis.gain_without_errors(BG),
@@ -65,60 +78,80 @@ def findings(diagnosis: Diagnosis, examples: Mapping[str, int], detail: int) -> 
     return [each for each in sorted(found, reverse=True)[:SHOWN] if each.cost >= WORTH_SAYING]
 
 
-def _for_placement(settings: Settings) -> tuple[str, str]:
+def _sweep(advice: str, settings: Settings, key: str, other: object) -> tuple[str, str]:
+    def typed(value: object) -> str:
+        return str(list(value)).replace(" ", "") if isinstance(value, tuple) else str(value).lower()
+
+    axis = f"{key}={typed(settings.flat()[key])},{typed(other)}"
+    return f"{advice}, and see whether that helps", f"rcnn sweep {shlex.quote(axis)}"
+
+
+def _for_placement(diagnosis: Diagnosis, map_with: MapWith) -> tuple[str, str]:
+    settings, rules = diagnosis.settings, diagnosis.settings.detect
+    nearby = {round(min(max(rules.nms + step, 0.1), 0.6), 2) for step in NMS_STEPS}
+    trials = [("nms", value) for value in nearby - {rules.nms}]
+    trials += [("vote", 0.5)] if rules.vote == 1 else []
+    gain, key, value = max(
+        (map_with(rules.model_copy(update={key: value})) - diagnosis.map, key, value)
+        for key, value in trials
+    )
+    if gain >= WORTH_SAYING:
+        change = "Box voting" if key == "vote" else "Another threshold for NMS"
+        return f"{change} gains {100 * gain:.1f} points here", f"--set detect.{key}={value}"
     if not settings.is_fast and not settings.bbox.enabled:
-        return "Switch box regression on", "--set bbox.enabled=true"
-    if settings.detect.vote == 1:
-        return "Average each box with those that it suppresses", "--set detect.vote=0.5"
-    if not settings.trains_rpn:
-        return "Learn the proposals and the boxes together", "--recipe faster"
+        return _sweep("Switch box regression on", settings, "bbox.enabled", True)
     return (
-        "Suppress more of the overlapping boxes",
-        f"--set detect.nms={0.75 * settings.detect.nms:.2f}",
+        "Other NMS settings gain nothing here. Tighten the labels, and add more.",
+        "",
     )
 
 
 def _for_background(settings: Settings) -> tuple[str, str]:
     if settings.is_fast:
-        return "Show the head more background", f"--set train.regions={2 * settings.train.regions}"
+        regions = 2 * settings.train.regions
+        return _sweep("Show the head more background", settings, "train.regions", regions)
     if settings.head.method == "softmax":
-        return "Score with SVMs, which mine hard negatives", "--set head.method=svm"
-    return "Mine negatives once more", f"--set svm.passes={settings.svm.passes + 1}"
+        return _sweep("Score with SVMs, which mine hard negatives", settings, "head.method", "svm")
+    return _sweep("Mine negatives once more", settings, "svm.passes", settings.svm.passes + 1)
 
 
 def _for_confusion(settings: Settings) -> tuple[str, str]:
-    if "dinov2" not in settings.features.backbone:
-        return "Use a backbone that tells classes apart better", "--recipe faster"
-    if "small" in settings.features.backbone:
-        larger = settings.features.backbone.replace("small", "base")
-        return "Use a larger backbone, at four times the time", f"--set features.backbone={larger}"
+    backbone = settings.features.backbone
+    if backbone.startswith("vit_small_patch14_dinov2") and not settings.features.backbone_is_file:
+        advice, larger = "Try a larger backbone, at four times the time", ("small", "base")
+        return _sweep(advice, settings, "features.backbone", backbone.replace(*larger))
     return "Label more of both classes, or merge them with data.rename.", ""
 
 
 def _for_recall(diagnosis: Diagnosis) -> tuple[str, str]:
     settings, (_, recalls) = diagnosis.settings, diagnosis.recall_by_count()
     if recalls[-1] > diagnosis.recall_at(diagnosis.overlap) + 0.02:
-        return "Keep more of them", f"--set propose.top={3 * settings.propose.top}"
-    if settings.trains_rpn:
-        sizes = max(min(settings.rpn.sizes) // 2, 1), *settings.rpn.sizes
-        return "Add smaller anchors", f"--set rpn.sizes={','.join(map(str, sizes))}"
+        return _sweep("Keep more of them", settings, "propose.top", 3 * settings.propose.top)
+    if settings.trains_rpn and (smallest := min(settings.rpn.sizes)) > 1:
+        sizes = smallest // 2, *settings.rpn.sizes
+        return _sweep("Add smaller anchors", settings, "rpn.sizes", sizes)
+    return _searching_more(settings)
+
+
+def _searching_more(settings: Settings) -> tuple[str, str]:
     if settings.propose.method == "selective-search" and settings.propose.mode != "quality":
-        return "Search more thoroughly", "--set propose.mode=quality"
-    return "Learn the proposals", "--recipe faster"
+        return _sweep("Search more thoroughly", settings, "propose.mode", "quality")
+    return MORE_LABELS
 
 
 def _for_small(settings: Settings, detail: int) -> tuple[str, str]:
     if settings.features.method == "warp":  # which enlarges them anyway, once they are proposed
         if top := settings.propose.top:
-            return (
-                "They come late among the proposals, so keep more",
-                f"--set propose.top={3 * top}",
-            )
-        return "Search for them more thoroughly", "--set propose.mode=quality"
+            advice = "They come late among the proposals, so keep more"
+            return _sweep(advice, settings, "propose.top", 3 * top)
+        return _searching_more(settings)
     if sides := settings.maps.short_sides:
-        larger = f"maps.short_sides={max(sides) * 3 // 2} --set maps.long_side=0"
-        return "Enlarge the images", f"--set {larger}"
-    return "Double the pixels, and with them the time", f"--set images.detail={min(2 * detail, 16)}"
+        return _sweep("Enlarge the images", settings, "maps.short_sides", (max(sides) * 3 // 2,))
+    if detail < MAX_DETAIL:
+        present = settings.model_copy(update={"images": Images(detail=detail)})
+        advice = "Raise the pixels, and with them the time"
+        return _sweep(advice, present, "images.detail", min(2 * detail, MAX_DETAIL))
+    return "Cut the photos into tiles, so that the objects are larger in each.", ""
 
 
 def _rare_classes(diagnosis: Diagnosis, examples: Mapping[str, int]) -> Finding:

@@ -9,18 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from rcnn.dataset.files import SPLIT_NAMES, File, find_files
+from rcnn.dataset.files import IMAGE_FOLDER, LABEL_FOLDER, SPLIT_NAMES, File, find_files, split_of
 from rcnn.dataset.ilsvrc import Devkit
 from rcnn.dataset.masks import MaskFiles
-from rcnn.dataset.pairing import IMAGE_FOLDER, pair_up, shared_length
+from rcnn.dataset.pairing import Pair, pair_up, shared_length
 from rcnn.dataset.sample import Sample
 from rcnn.dataset.splits import Splits
 from rcnn.errors import RcnnError
 
 # The folders that ids start below.
 ILSVRC = r"det|ilsvrc\d+_det_(bbox_)?(train|val|test)"
-LABEL_FOLDER = re.compile(rf"annotations?|annots?|labels?|xmls?|{ILSVRC}", re.IGNORECASE)
-PHOTO_FOLDER = re.compile(rf"{IMAGE_FOLDER.pattern}|{ILSVRC}", re.IGNORECASE)
+LABEL_ROOT = re.compile(rf"{LABEL_FOLDER.pattern}|{ILSVRC}", re.IGNORECASE)
+PHOTO_ROOT = re.compile(rf"{IMAGE_FOLDER.pattern}|{ILSVRC}", re.IGNORECASE)
 # What a line of a result file cannot hold: outer spaces, controls, and bytes that are not UTF-8.
 UNWRITABLE = re.compile(r"^\s|\s$|[\x00-\x1f\udc80-\udcff]")
 
@@ -35,10 +35,9 @@ class Dataset:
         if not pairs:
             raise RcnnError(f"There is no VOC XML under {root}. Export the labels as Pascal VOC.")
 
-        labelled = [pair.annotation for pair in pairs]
         paired = {pair.image.path for pair in pairs if pair.image}
         spare = [image for image in files.images if image.path not in paired]
-        places = {file.folders for pair in pairs for file in pair[:2] if file}
+        places = {file.folders for pair in pairs for file in (*pair[:2], *pair.merged) if file}
         first, last = min(places), max(places)
         self._trunk = first[: shared_length(first, last)]
         self.root = root.joinpath(*self._trunk)
@@ -46,7 +45,7 @@ class Dataset:
         if not paired and self._trunk:
             self.root = self.root.parent
 
-        ids = self._ids(labelled, LABEL_FOLDER, set())
+        ids = self._labelled_ids(pairs)
         self.devkit = Devkit(files)
         names, blacklist = self.devkit.names, self.devkit.blacklist
         self._files = {
@@ -57,8 +56,9 @@ class Dataset:
                 fault,
                 names,
                 blacklist.get(file.stem, ()),
-            ): file
-            for image_id, (file, image, fault) in zip(ids, pairs, strict=True)
+                tuple(other.path for other in merged),
+            ): image if image and _has_split(image) and not _has_split(file) else file
+            for image_id, (file, image, fault, merged) in zip(ids, pairs, strict=True)
         }
         self.images = sorted(self._files, key=lambda sample: sample.id)
         """Every annotated image, of all splits."""
@@ -66,10 +66,12 @@ class Dataset:
         # Images whose annotation could not choose between them are not unlabelled.
         contested = {pair.annotation.stem for pair in pairs if not pair.image}
         spare = [image for image in spare if image.stem not in contested]
-        spare_ids = self._ids(spare, PHOTO_FOLDER, set(ids))
+        spare_ids = self._ids(spare, PHOTO_ROOT, set(ids))
         self.unlabelled = [Sample(i, f.path, None) for i, f in zip(spare_ids, spare, strict=True)]
         self._files.update(zip(self.unlabelled, spare, strict=True))
         self._texts = files.texts
+        used = {file.path for pair in pairs for file in (pair.annotation, *pair.merged)}
+        self.other_xml = [file.path for file in files.annotations if file.path not in used]
 
     def __contains__(self, sample: Sample) -> bool:
         return sample in self._files
@@ -110,6 +112,16 @@ class Dataset:
         numbers = numbers or {name: place for place, name in enumerate(self.class_names, 1)}
         return images, {final.get(name, name): number for name, number in numbers.items()}
 
+    def _labelled_ids(self, pairs: list[Pair]) -> list[str]:
+        """An id follows the annotation's path, or the image's where classes have folders apart."""
+        by_class = {f.folders for p in pairs if p.merged for f in (p.annotation, *p.merged)}
+        photos = {p: p.image for p in pairs if p.image and p.annotation.folders in by_class}
+        others = [pair for pair in pairs if pair not in photos]
+        own = self._ids([pair.annotation for pair in others], LABEL_ROOT, set())
+        ids = dict(zip(others, own, strict=True))
+        ids |= zip(photos, self._ids([*photos.values()], PHOTO_ROOT, set(own)), strict=True)
+        return [ids[pair] for pair in pairs]
+
     def _ids(self, files: list[File], container: re.Pattern[str], taken: set[str]) -> list[str]:
         """A file's path below its Annotations or split folder; or, where those clash, in full."""
 
@@ -131,6 +143,10 @@ class Dataset:
             for name, file in zip(short, files, strict=True)
         )
         return [UNWRITABLE.sub(lambda found: quote(os.fsencode(found[0])), each) for each in ids]
+
+
+def _has_split(file: File) -> bool:
+    return bool(split_of(file.folders))
 
 
 def _refuse_several(root: Path, texts: list[File]) -> None:

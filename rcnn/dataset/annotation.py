@@ -1,16 +1,18 @@
 """Parsing one VOC XML file, whichever tool wrote it."""
 
-import unicodedata
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lxml import etree
 
+from rcnn.dataset.outlines import Corners, children, fields, number, outlines, tag
 from rcnn.errors import RcnnError
 from rcnn.limits import MAX_OBJECTS, MAX_XML_BYTES
+from rcnn.text import class_name
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
-FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
-MAX_COORDINATE = 1e9
+FALSE = re.compile(r"|false|no|none|null|unspecified|[-+]?0*\.?0*", re.IGNORECASE)
+TRUE = re.compile(r"true|yes|[-+]?[0-9]*\.?[0-9]*", re.IGNORECASE)
 
 
 class NotAnAnnotation(RcnnError):
@@ -18,11 +20,12 @@ class NotAnAnnotation(RcnnError):
 
 
 class Object(NamedTuple):
-    number: int  # of its <object>, from 1
+    place: str  # its file and its number there, for messages
     name: str
-    corners: tuple[float, ...]  # as written: 1-based and inclusive
+    corners: Corners
     difficult: bool
     truncated: bool
+    encloses: bool  # It was labelled with a rotated box or a polygon.
 
 
 class Annotation(NamedTuple):
@@ -30,26 +33,43 @@ class Annotation(NamedTuple):
     image_hw: tuple[float, float] | None = None
     objects: tuple[Object, ...] = ()
     faults: tuple[str, ...] = ()  # of the objects that are missing from those
+    copies: int = 0  # objects that were dropped for repeating another's class and box
 
 
-def read_annotation(path: str) -> Annotation:
-    root = _parse(path)
-    objects, faults = [], []
-    for number, element in enumerate(root.iter("{*}object"), 1):
-        try:
-            objects += _objects(element, number)
-        except ValueError as error:
-            faults.append(f"{path}, object {number}: {error}. Correct or delete it.")
-        if len(objects) + len(faults) > MAX_OBJECTS:
-            raise RcnnError(f"{path} has over {MAX_OBJECTS:,} objects, the limit. Tile the image.")
+def read_annotation(path: str, others: Sequence[str] = ()) -> Annotation:
+    """One image's labels. The `others` are further files that add objects to it."""
+    filename, image_hw, objects, faults = "", None, [], []
+    for each in (path, *others):
+        root = _parse(each)
+        elements = (element for element in root.iter() if tag(element) == "object")
+        for count, element in enumerate(elements, 1):
+            try:
+                objects += _objects(element, f"{each}, object {count}")
+            except ValueError as error:
+                faults.append(f"{each}, object {count}: {error}. Correct or delete it.")
+            if len(objects) + len(faults) > MAX_OBJECTS:
+                raise RcnnError(
+                    f"{each} has over {MAX_OBJECTS:,} objects, the limit. Tile the image."
+                )
+        size = _size(root, each)
+        if image_hw and size and size != image_hw:
+            raise RcnnError(f"{path} and {each} give one image two sizes. Correct one of them.")
+        filename, image_hw = filename or fields(root).get("filename", ""), image_hw or size
 
-    size = {k: v for each in root.iterchildren("{*}size") for k, v in _fields(each).items()}
+    distinct: dict[tuple[str, Corners], Object] = {}
+    for found in objects:
+        distinct.setdefault((found.name, found.corners), found)
+    copies = len(objects) - len(distinct)
+    return Annotation(filename, image_hw, tuple(distinct.values()), tuple(faults), copies)
+
+
+def _size(root: etree._Element, path: str) -> tuple[float, float] | None:
+    size = {name: text for each in children(root, "size") for name, text in fields(each).items()}
     try:
-        height, width = (_number(size.get(side) or "0") for side in ("height", "width"))
+        height, width = (number(size.get(side) or "0") for side in ("height", "width"))
     except ValueError as error:
         raise RcnnError(f"{path}, <size>: {error}. Correct or delete it.") from error
-    image_hw = (height, width) if min(height, width) > 0 else None
-    return Annotation(_fields(root).get("filename", ""), image_hw, tuple(objects), tuple(faults))
+    return (height, width) if min(height, width) > 0 else None
 
 
 def _parse(path: str) -> etree._Element:
@@ -69,47 +89,24 @@ def _parse(path: str) -> etree._Element:
         if "encoding" in error.msg.lower():
             remedy = "Save it as UTF-8, or declare its encoding in the first line."
         raise RcnnError(f"{path}: {error.msg.strip()}. {remedy}") from error
-    if (tag := root.tag.rpartition("}")[2]) != "annotation":
-        raise NotAnAnnotation(f"{path} holds <{tag}>, not <annotation>. Export as Pascal VOC.")
+    if (name := tag(root)) != "annotation":
+        raise NotAnAnnotation(f"{path} holds <{name}>, not <annotation>. Export as Pascal VOC.")
     for entity in root.iter(etree.Entity):
         raise RcnnError(f"{path} uses the entity {entity.text}. Write its text out instead.")
     return root
 
 
-def _fields(element: etree._Element) -> dict[str, str]:
-    """Direct children only, as parts and attributes have names of their own. The last one wins."""
-    return {child.tag.rpartition("}")[2]: (child.text or "").strip() for child in element}
+def _objects(element: etree._Element, place: str) -> list[Object]:
+    own = fields(element)
+    if not (name := class_name(own.get("name", ""))):
+        raise ValueError("it has no <name>")
+    if (difficult := _flag(own.get("difficult", ""))) is None:
+        raise ValueError(f"<difficult> is {own['difficult']!r}, not 0 or 1")
+    truncated = bool(_flag(own.get("truncated", "")))  # Only the report reads it.
+    boxes, encloses = outlines(element)
+    return [Object(place, name, box, difficult, truncated, encloses) for box in boxes]
 
 
-def _objects(element: etree._Element, number: int) -> list[Object]:
-    fields, bndboxes = _fields(element), list(element.iterchildren("{*}bndbox"))
-    name = unicodedata.normalize("NFC", fields.get("name", ""))
-    flag = fields.get("difficult", "").lower()
-    if not name or not bndboxes:
-        raise ValueError(f"it has no <{'bndbox' if name else 'name'}>")
-    if flag not in FLAGS:
-        raise ValueError(f"<difficult> is {flag!r}, not 0 or 1")
-    truncated = FLAGS.get(fields.get("truncated", "").lower(), False)  # only the report reads it
-    return [
-        Object(number, name, _corners(_fields(box)), FLAGS[flag], truncated) for box in bndboxes
-    ]
-
-
-def _corners(fields: dict[str, str]) -> tuple[float, ...]:
-    if absent := [corner for corner in CORNERS if not fields.get(corner)]:
-        raise ValueError(f"it has no <{absent[0]}>")
-    xmin, ymin, xmax, ymax = (_number(fields[corner]) for corner in CORNERS)
-    if xmin > xmax or ymin > ymax:  # swapping them could hide an exporter's bug
-        raise ValueError(
-            f"its corners are reversed: x {xmin:g} to {xmax:g}, y {ymin:g} to {ymax:g}"
-        )
-    return xmin, ymin, xmax, ymax
-
-
-def _number(text: str) -> float:
-    try:
-        if abs(number := float(text)) < MAX_COORDINATE:
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"{text[:40]!r} is not a number of pixels")
+def _flag(text: str) -> bool | None:
+    """Any number but zero is true. Text that is no flag gives None."""
+    return False if FALSE.fullmatch(text) else True if TRUE.fullmatch(text) else None

@@ -12,11 +12,16 @@ DETAILS = (1, 2, 4, 8)  # few and far apart, so that more labels seldom change t
 MIN_OBJECTS = 5  # a rarer class, unless all are, does not get to slow the whole run
 
 
+# What reading an image and its labels may have to do. `check` names the files for each.
+STRETCHED, TRANSPARENT, EXTRA_BANDS = "stretched", "transparent", "extra bands"
+AS_STORED, TURN_ASSUMED = "as stored", "turn assumed"
+CLIPPED, COPIES, ENCLOSED = "clipped", "copies", "enclosed"
+OF_PIXELS = STRETCHED, TRANSPARENT, AS_STORED  # These change the pixels that a file gives.
+
+
 class Facts(NamedTuple):
     pixels: int
-    as_stored: bool  # it was labelled without its EXIF turn
-    turn_in_doubt: bool  # it has a turn, and the labels' size cannot tell whether they followed it
-    clipped: int
+    repairs: dict[str, int]  # how often each of those was needed, if at all
     geometry: str  # a digest of the boxes and flags
     names: list[str]
     sizes: list[float]  # the side of a square of the same area; 0 for a stray click

@@ -8,10 +8,17 @@ from typing import NamedTuple
 
 from rcnn.errors import RcnnError
 
-IMAGE_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "avif")
+# Files with these suffixes are taken for images unopened. Any other has to look like one.
+IMAGE_SUFFIXES = (
+    *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "tif", "tiff", "webp", "gif"),
+    *("ppm", "pgm", "pbm", "pnm", "avif", "heic", "heif", "hif", "jp2", "j2k", "jpx", "tga"),
+)
+NOT_IMAGES = ("xml", "txt", "mat", "json", "csv", "yaml", "yml", "toml", "md", "html", "npy", "xmp")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 OTHER_CHALLENGES = ("CLS-LOC", "VID")  # which ILSVRC unpacks beside DET
 PAINTED = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?|masks?", re.IGNORECASE)
+IMAGE_FOLDER = re.compile(r"(jpe?g|png)?_?(images?|imgs?)|photos|data", re.IGNORECASE)
+LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?", re.IGNORECASE)
 
 # Files by which we know our own folders.
 CACHE_MARK, RUN_MARK, DRAWINGS_MARK = ".rcnn-cache", "rcnn.log", ".rcnn-drawings"
@@ -28,7 +35,9 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
-FILLER = re.compile(r"(data)?sets?|data|lists?|ids|txt|im(age|g)s?|labels?|annotations?|bbox|voc")
+FILLER = re.compile(
+    r"(data)?sets?|data|lists?|ids|txt|im(age|g)s?|photos|labels?|annot(ation)?s?|xmls?|bbox|voc"
+)
 
 
 class File(NamedTuple):
@@ -44,6 +53,7 @@ class Files(NamedTuple):
     images: list[File]
     texts: list[File]
     tables: list[File]  # MATLAB's
+    others: list[File]  # of unknown kinds
 
 
 def normal(text: str) -> str:
@@ -70,17 +80,17 @@ def split_of(folders: tuple[str, ...]) -> tuple[str, str] | None:
 
 def find_files(root: str) -> Files:
     """Leaves out hidden files, archive litter, masks, painted copies, and our runs and caches."""
-    found = Files([], [], [], [])
+    found = Files([], [], [], [], [])
     kinds = {"xml": found.annotations, "txt": found.texts, "mat": found.tables}
+    kinds |= dict.fromkeys(IMAGE_SUFFIXES, found.images)
 
-    def visit(path: str, folders: tuple[str, ...], above: frozenset[str], painted: bool) -> None:
+    def visit(path: str, folders: tuple[str, ...], above: frozenset[str]) -> None:
         try:
             entries = sorted(os.scandir(path), key=lambda entry: entry.name)
         except OSError as error:
             raise RcnnError(f"Cannot list {path}: {error.strerror}. Allow or move it.") from error
         if folders and any(e.name in (CACHE_MARK, RUN_MARK, DRAWINGS_MARK) for e in entries):
             return
-        painted &= not any(e.name.endswith(".xml") for e in entries)  # a class may be "masks"
         unwanted = LITTER + OTHER_CHALLENGES * any(entry.name == "DET" for entry in entries)
         for entry in entries:
             name = normal(entry.name)
@@ -89,12 +99,32 @@ def find_files(root: str) -> Files:
                 continue
             if entry.is_dir():
                 if (real := os.path.realpath(entry.path)) not in above:  # links may loop
-                    inside_painted = painted or bool(PAINTED.fullmatch(name))
-                    visit(entry.path, (*folders, name), above | {real}, inside_painted)
+                    visit(entry.path, (*folders, name), above | {real})
             elif stem and suffix.lower() in kinds:
                 kinds[suffix.lower()].append(File(folders, stem, entry.path))
-            elif stem and suffix.lower() in IMAGE_SUFFIXES and not painted:
-                found.images.append(File(folders, stem, entry.path))
+            elif suffix.lower() not in NOT_IMAGES:
+                found.others.append(File(folders, stem or name, entry.path))
 
-    visit(root, (), frozenset([os.path.realpath(root)]), False)
-    return found
+    visit(root, (), frozenset([os.path.realpath(root)]))
+    # A folder called "mask" holds a class's photos if XML lies in a folder of the same name.
+    labelled = {name for folders in {xml.folders for xml in found.annotations} for name in folders}
+
+    @cache
+    def is_painted(folders: tuple[str, ...]) -> bool:
+        return any(PAINTED.fullmatch(name) and name not in labelled for name in folders)
+
+    photos = [image for image in found.images if not is_painted(image.folders)]
+    others = [other for other in found.others if not is_painted(other.folders)]
+    return found._replace(images=photos + _images_among(others, found.annotations, photos))
+
+
+def _images_among(others: list[File], annotations: list[File], images: list[File]) -> list[File]:
+    """The files of unknown kinds that are named as an annotation with no image, and hold one."""
+    wanted = {xml.stem for xml in annotations} - {image.stem for image in images}
+    whole = (other._replace(stem=normal(os.path.basename(other.path))) for other in others)
+    named = {file.path: file for file in (*whole, *others) if file.stem in wanted}
+    if not named:
+        return []
+    from rcnn.decoding import is_image
+
+    return [file for path, file in named.items() if os.path.isfile(path) and is_image(path)]

@@ -3,16 +3,19 @@
 import hashlib
 import math
 
+from rcnn.arrays import Array
+from rcnn.dataset import facts
 from rcnn.dataset.annotation import Annotation
-from rcnn.dataset.facts import Facts
 from rcnn.dataset.labels import MIN_SIDE, to_labels
+from rcnn.dataset.near_duplicates import LEAST_SIDE, thumbnail
 from rcnn.dataset.sample import Sample
+from rcnn.decoding import decode
+from rcnn.decoding.orientation import sizes_agree
 from rcnn.errors import RcnnError
-from rcnn.images import read_header, sizes_agree
 
 
-def inspect(sample: Sample) -> Facts | list[str]:
-    """The facts, or every fault."""
+def inspect(sample: Sample) -> tuple[facts.Facts, Array] | list[str]:
+    """The facts and the image's thumbnail, or else every fault."""
     faults = [sample.fault] if sample.fault else []
     annotation, header = Annotation(), None
     try:
@@ -20,7 +23,8 @@ def inspect(sample: Sample) -> Facts | list[str]:
     except RcnnError as error:
         faults.append(str(error))
     try:
-        header = read_header(sample.image_path, verify=True) if sample.image_path else None
+        if sample.image_path:
+            header, pixels, conversions = decode(sample.image_path, LEAST_SIDE)
     except RcnnError as error:
         faults.append(str(error))
 
@@ -36,7 +40,7 @@ def inspect(sample: Sample) -> Facts | list[str]:
             "Restore the image that was labelled, or label it again."
         )
     try:
-        boxes, names, difficult, _ = to_labels(annotation, str(sample.annotation_path), image_hw)
+        boxes, names, difficult, _ = to_labels(annotation, image_hw)
     except RcnnError as error:
         faults += str(error).split("\n")
     if faults or not header or not image_hw:
@@ -44,13 +48,21 @@ def inspect(sample: Sample) -> Facts | list[str]:
 
     corners, (height, width) = [each.corners for each in annotation.objects], image_hw
     sides = [(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes.tolist()]
-    return Facts(
+    repairs = dict.fromkeys(conversions, 1) | {
+        facts.AS_STORED: header.labelled_as_stored(annotation.image_hw),
+        facts.TURN_ASSUMED: header.turn_in_doubt(annotation.image_hw),
+        facts.CLIPPED: sum(
+            min(x1, y1) < 0 or x2 > width or y2 > height for x1, y1, x2, y2 in corners
+        ),
+        facts.COPIES: annotation.copies,
+        facts.ENCLOSED: sum(each.encloses for each in annotation.objects),
+    }
+    found = facts.Facts(
         pixels=math.prod(header.upright_hw),
-        as_stored=header.labelled_as_stored(annotation.image_hw),
-        turn_in_doubt=header.turn_in_doubt(annotation.image_hw),
-        clipped=sum(min(x1, y1) < 0 or x2 > width or y2 > height for x1, y1, x2, y2 in corners),
+        repairs={name: int(count) for name, count in repairs.items() if count},
         geometry=hashlib.sha256(boxes.tobytes() + difficult.tobytes()).hexdigest()[:32],
         names=names,
         sizes=[round(math.sqrt(w * h), 1) if min(w, h) >= MIN_SIDE else 0 for w, h in sides],
         difficult=difficult.tolist(),
     )
+    return found, thumbnail(pixels)

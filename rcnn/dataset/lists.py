@@ -3,14 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from functools import cached_property
 
-from rcnn.dataset.files import SPLIT_NAMES, File, normal, split_in_name
+from rcnn.dataset.files import IMAGE_SUFFIXES, SPLIT_NAMES, File, normal, split_in_name
 from rcnn.dataset.pairing import without_image_suffix
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
+from rcnn.text import read_text
 
-FLAG_COLUMN = re.compile(r"[\s,;]+[-+]?\d+$")
+# What may follow an image's name: anything after its suffix, or numbers after a clear separator.
+AFTER_SUFFIX = re.compile(rf'"?(.+?\.(?:{"|".join(IMAGE_SUFFIXES)}))"?[\s,;].*', re.IGNORECASE)
+AFTER_SEPARATOR = re.compile(r"(.+?) *[\t,;][-+.\d\s,;]*")
+# A number after a space may be a column too, or it may be the end of the name.
+AFTER_SPACE = re.compile(r"(.+?)\s+([-+]?\d+)")
+FLAGS = "-1", "0", "1", "+1"
 
 
 def usual_name(name: str) -> str:
@@ -41,9 +47,7 @@ def _plain_split(stem: str) -> str | None:
 
 def read_lines(path: str) -> list[str]:
     try:
-        text = Path(path).read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RcnnError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        text = read_text(path)
     except OSError as error:
         raise RcnnError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
     return [line.strip() for line in normal(text).split("\n") if line.strip()]
@@ -55,18 +59,37 @@ class Finder:
     def __init__(self, samples: Iterable[tuple[Sample, File]]) -> None:
         self._samples = list(samples)
         self._by_id = {sample.id: sample for sample, _ in self._samples}
-        self._by_ending: dict[str, Sample | None] = {}
 
-    def find(self, line: str) -> Sample | None:
-        if line in self._by_id:
-            return self._by_id[line]
-        self._by_ending = self._by_ending or self._endings()
+    def find(self, lines: list[str]) -> list[Sample | None]:
+        """The image of each line of one list, or None where it names no single one."""
+        found = [self._by_id.get(line) or self._named(line) for line in lines]
+        if all(found):
+            return found
+        parts = [AFTER_SPACE.fullmatch(line) for line in lines]
+        # A true column is on every line, and the names before it all differ.
+        names = {part[1] for part in parts if part}
+        has_column = not any(found) and len(names) == len(set(lines)) > 1
+        for place, part in enumerate(parts):
+            if not found[place] and part and (has_column or self._is_flag(part[1], part[2])):
+                found[place] = self._named(part[1])
+        return found
+
+    def _is_flag(self, name: str, number: str) -> bool:
+        """Where "shot 2" is an image, "shot 1" is a missing one rather than "shot" with a flag."""
+        return number in FLAGS and name not in self._numbered
+
+    def _named(self, line: str) -> Sample | None:
         for spelling in _spellings(line):
             if spelling in self._by_id or spelling in self._by_ending:
                 return self._by_id.get(spelling) or self._by_ending[spelling]
         return None
 
-    def _endings(self) -> dict[str, Sample | None]:
+    @cached_property
+    def _numbered(self) -> set[str]:
+        return {found[1] for name in self._by_id if (found := AFTER_SPACE.fullmatch(name))}
+
+    @cached_property
+    def _by_ending(self) -> dict[str, Sample | None]:
         endings: dict[str, Sample | None] = {}
         for sample, file in self._samples:
             parts = (*file.folders, without_image_suffix(file.stem))
@@ -77,10 +100,11 @@ class Finder:
 
 
 def _spellings(line: str) -> Iterator[str]:
-    """The line as it is, then without a flag column, a suffix and another machine's folders."""
+    """The line as it is, then without further columns, a suffix and another machine's folders."""
     line = line.replace("\\", "/")
-    bare = FLAG_COLUMN.sub("", line).strip('"')
-    yield from (line, without_image_suffix(line), bare)
+    yield from (line, without_image_suffix(line))
+    found = AFTER_SUFFIX.fullmatch(line) or AFTER_SEPARATOR.fullmatch(line)
+    yield (bare := (found[1] if found else line).strip('"'))
     parts = without_image_suffix(bare.removesuffix(".xml")).split("/")
     for start in range(len(parts) if parts[-1] != bare.rpartition("/")[2] else 1):
         yield "/".join(parts[start:])

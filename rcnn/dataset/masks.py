@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rcnn.dataset.lists import read_lines
 from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
+from rcnn.text import class_name
 
 CLASS_FOLDERS = "SegmentationClass", "SegmentationClassPNG"
 OBJECT_FOLDERS = "SegmentationObject", "SegmentationObjectPNG"
@@ -59,7 +60,7 @@ class MaskFiles:
             ]
             if path.name == NAME_FILES[0]:
                 has_background = any(line.strip("_").lower() == BACKGROUND for line in lines[:1])
-                return Legend(lines[has_background:], [])
+                return Legend([*map(class_name, lines[has_background:])], [])
             try:
                 rows = [line.split(":") for line in lines]
                 colours = {name: tuple(map(int, rgb.split(",", 2))) for name, rgb, *_ in rows}
@@ -68,5 +69,5 @@ class MaskFiles:
                     f"{path} needs lines such as `cat:64,0,0::`. Correct it."
                 ) from error
             background = colours.pop(BACKGROUND, (0, 0, 0))
-            return Legend(list(colours), [background, *colours.values()])
+            return Legend([*map(class_name, colours)], [background, *colours.values()])
         return None

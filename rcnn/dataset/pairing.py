@@ -8,16 +8,17 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from rcnn.dataset.files import IMAGE_SUFFIXES, File, normal, split_of
+from rcnn.dataset.files import IMAGE_FOLDER, IMAGE_SUFFIXES, LABEL_FOLDER, File, normal, split_of
 from rcnn.errors import RcnnError
 
-IMAGE_FOLDER = re.compile(r"(jpe?g|png)?_?(images?|imgs?)|photos|data", re.IGNORECASE)
+ROOT_TAG = re.compile(rb"<annotation[\s/>]", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
     annotation: File
     image: File | None
     fault: str = ""
+    merged: tuple[File, ...] = ()  # further annotations of the image, with other classes
 
 
 def without_image_suffix(name: str) -> str:
@@ -70,13 +71,15 @@ class _Index:
 
 
 def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
-    """XML of other kinds is left out, unless it is named after an image."""
+    """XML of other kinds is left out, unless it is named after an image in a folder of labels."""
     if not images:
         fault = "There are annotations but no images. Give --voc a folder that holds both."
         return [Pair(annotation, None, fault) for annotation in annotations]
     index, pairs = _Index(images), []
     for annotation in annotations:
         found = index.nearest(annotation.stem, annotation.folders)
+        if found and not _lies_among_labels(annotation.folders) and _is_sidecar(annotation):
+            continue
         if not found:
             if (name := _named_image(annotation)) is None:
                 continue
@@ -102,7 +105,7 @@ def _without_namesakes(pairs: list[Pair]) -> list[Pair]:
     That shows as a pair that is further apart than others of its annotation's folder, with an image
     in another split, or in a folder that is nearer to other annotations.
     """
-    routes = {(a.folders, image.folders) for a, image, _ in pairs if image}
+    routes = {(a.folders, image.folders) for a, image, *_ in pairs if image}
     routes_by_length = sorted(routes, key=lambda route: _distance(*route), reverse=True)
     nearest_from = {start: _distance(start, end) for start, end in routes_by_length}
     nearest_to = {end: _distance(start, end) for start, end in routes_by_length}
@@ -118,7 +121,7 @@ def _without_namesakes(pairs: list[Pair]) -> list[Pair]:
         _without_image(a)
         if image and (a.folders, image.folders) in astray
         else Pair(a, image, fault)
-        for a, image, fault in pairs
+        for a, image, fault, _ in pairs
     ]
 
 
@@ -134,22 +137,64 @@ def _named_image(annotation: File) -> str | None:
     return ""
 
 
+@cache
+def _lies_among_labels(folders: tuple[str, ...]) -> bool:
+    return any(map(LABEL_FOLDER.fullmatch, folders)) and not IMAGE_FOLDER.fullmatch(folders[-1])
+
+
+def _is_sidecar(annotation: File) -> bool:
+    """Cameras and GIS programs leave XML named after an image. A glance clears most labels."""
+    with suppress(OSError), open(annotation.path, "rb", buffering=0) as file:
+        return not ROOT_TAG.search(file.read(256)) and _named_image(annotation) is None
+    return False
+
+
 def _one_annotation_each(pairs: list[Pair]) -> list[Pair]:
     claims = defaultdict(list)
-    for annotation, image, _ in pairs:
+    for annotation, image, *_ in pairs:
         if image:
-            rank = annotation.stem != image.stem, _distance(annotation.folders, image.folders)
-            claims[image.path].append((rank, annotation.path))
+            claims[image].append(annotation)
+    settled = [pair for pair in pairs if not pair.image]
+    for image, rivals in claims.items():
+        if len(rivals) > 1:
+            rivals = [each for each in rivals if not _is_sidecar(each)]
+        settled += _settled(image, rivals) if len(rivals) > 1 else [Pair(r, image) for r in rivals]
+    return sorted(settled, key=lambda pair: pair.annotation.path)
 
-    def settled(pair: Pair) -> Pair:
-        if not pair.image or len(claims[pair.image.path]) == 1:
-            return pair
-        (best, winner), (second, runner_up), *_ = sorted(claims[pair.image.path])
-        path = pair.annotation.path
-        if path == winner and best < second:
-            return pair
-        other = runner_up if path == winner else winner
-        fault = f"{path} and {other} both describe {pair.image.path}. Remove one, or add its image."
-        return Pair(pair.annotation, None, fault)
 
-    return [settled(pair) for pair in pairs]
+def _settled(image: File, rivals: list[File]) -> list[Pair]:
+    """Files that could all be the image's are merged if no two share a class. Else one wins."""
+
+    def rank(annotation: File) -> tuple[bool, tuple[int, ...]]:
+        return annotation.stem != image.stem, _distance(annotation.folders, image.folders)
+
+    def is_as_likely(other: File) -> bool:
+        """Otherwise it is more likely to be about a missing image of another clip or split."""
+        is_named_for_it = re.match(rf"{re.escape(image.stem)}($|[-_. ]\D)", other.stem)
+        is_as_near = rank(other)[1][1:3] == rank(best)[1][1:3]
+        is_same_split = split_of(other.folders) == split_of(best.folders)
+        return is_same_split and is_as_near and bool(is_named_for_it or rank(other) == rank(best))
+
+    best, *others = sorted(rivals, key=rank)
+    merged = tuple(filter(is_as_likely, others))
+    if not merged or not _classes_differ([best, *merged]):
+        merged = ()
+    losers = [other for other in others if other not in merged]
+
+    def refused(annotation: File, other: File) -> Pair:
+        fault = f"{annotation.path} and {other.path} both describe {image.path}."
+        return Pair(annotation, None, f"{fault} Remove one, or add its image.")
+
+    is_tied = bool(losers) and rank(losers[0]) == rank(best)
+    winner = refused(best, losers[0]) if is_tied else Pair(best, image, "", merged)
+    return [winner, *(refused(loser, best) for loser in losers)]
+
+
+def _classes_differ(annotations: list[File]) -> bool:
+    from rcnn.dataset.annotation import read_annotation
+
+    classes: list[str] = []
+    for annotation in annotations:
+        with suppress(RcnnError):  # Whoever reads its labels will hear of that.
+            classes += {each.name.casefold() for each in read_annotation(annotation.path).objects}
+    return len(classes) == len(set(classes))

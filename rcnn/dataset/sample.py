@@ -23,10 +23,11 @@ class Sample:
     fault: str = ""  # why it has no image
     renamed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     blacklisted: tuple[str, ...] = field(default=(), compare=False, repr=False)  # classes
+    merged: tuple[str, ...] = field(default=(), compare=False, repr=False)  # further XML files
 
     def read(self) -> Pixels:
         """The pixels, turned the way that they were labelled."""
-        from rcnn.images import read_image
+        from rcnn.decoding import read_image
 
         if not self.image_path:
             raise RcnnError(self.fault)
@@ -35,7 +36,8 @@ class Sample:
     def annotation(self) -> Annotation:
         from rcnn.dataset.annotation import Annotation, read_annotation
 
-        return read_annotation(self.annotation_path) if self.annotation_path else Annotation()
+        path = self.annotation_path
+        return read_annotation(path, self.merged) if path else Annotation()
 
     @cached_property
     def labels(self) -> Labels:
@@ -44,10 +46,10 @@ class Sample:
         annotation = self.annotation()
         image_hw = annotation.image_hw
         if not image_hw and self.image_path:
-            from rcnn.images import read_header
+            from rcnn.decoding import read_header
 
             image_hw = read_header(self.image_path).upright_hw
-        labels = to_labels(annotation, str(self.annotation_path), image_hw)
+        labels = to_labels(annotation, image_hw)
         return labels._replace(ignored=self.blacklisted).renamed(self.renamed)
 
     @property

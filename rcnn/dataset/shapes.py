@@ -11,8 +11,8 @@ from PIL import Image
 
 from rcnn.arrays import Array, Pixels
 from rcnn.boxes import as_boxes, match
-from rcnn.dataset.annotation import CORNERS
 from rcnn.dataset.masks import CLASS_FOLDERS, OBJECT_FOLDERS
+from rcnn.dataset.outlines import CORNERS
 from rcnn.segmentation.label_maps import indexed
 
 MASK_FOLDERS = CLASS_FOLDERS[0], OBJECT_FOLDERS[0]

@@ -1,6 +1,5 @@
 """A dataset's splits: from lists, else from folders, else drawn by a hash of each name."""
 
-import hashlib
 import os
 from collections import defaultdict
 from functools import cached_property
@@ -8,9 +7,9 @@ from functools import cached_property
 from rcnn.dataset.files import File, split_of
 from rcnn.dataset.lists import Finder, find_lists, read_lines, usual_name
 from rcnn.dataset.sample import Sample
+from rcnn.dataset.seeded_split import NearDuplicates, read_near_duplicates, seeded_split
 from rcnn.errors import RcnnError
 
-VAL_SHARE = 0.2
 TRAINING = {"train", "trainval"}
 USUAL = ("train", "val", "trainval", "test")
 
@@ -21,6 +20,7 @@ class Splits:
         self._lists, self._finder = find_lists(texts), Finder(samples.items())
         self._read: dict[str, list[Sample]] = {}
         self.moved_to_train = 0  # images that per-class lists put on both sides
+        self.near_duplicates: NearDuplicates = read_near_duplicates  # A run gives a cached one.
 
     @cached_property
     def _found(self) -> tuple[str, dict[str, list[Sample]]]:
@@ -37,10 +37,15 @@ class Splits:
                 splits |= new
             if splits.keys() & TRAINING and splits.keys() - TRAINING:
                 break
+        if splits.keys() == {"val"}:  # Only what is held out has been named.
+            held_out = set(splits["val"])
+            if rest := [s for s in self._samples if s.annotation_path and s not in held_out]:
+                splits = {"train": rest} | splits
         if splits.keys() - TRAINING or self._from_folders():
             return " and ".join(sources), splits
         self.moved_to_train = 0
-        return "a seeded split", self._seeded(splits.get("trainval") or splits.get("train"))
+        pool = splits.get("trainval") or splits.get("train") or list(self._samples)
+        return "a seeded split", seeded_split(pool, self.near_duplicates)
 
     @property
     def source(self) -> str:
@@ -103,7 +108,8 @@ class Splits:
             return Sample(line, None, None, fault)
 
         if path not in self._read:
-            members = (self._finder.find(line) or unknown(line) for line in read_lines(path))
+            found = zip(lines := read_lines(path), self._finder.find(lines), strict=True)
+            members = (sample or unknown(line) for line, sample in found)
             self._read[path] = list(dict.fromkeys(members))
         return self._read[path]
 
@@ -139,6 +145,9 @@ class Splits:
             family: {name for name in splits if any(s.annotation_path for s in splits[name])}
             for family, splits in sorted(families.items())
         }
+        if labelled.get("") and not labelled[""] & TRAINING and labelled.get("none"):
+            # Only what is held out has a folder of its own, so all the rest trains.
+            return {"train": families["none"][""], **families[""]}
         for family, names in labelled.items():
             if len(names) > 1:
                 return dict(families[family])
@@ -147,22 +156,3 @@ class Splits:
         folders = {name.lower() for file in self._samples.values() for name in file.folders}
         alone = not any(names for family, names in labelled.items() if family)
         return dict(families[""]) if alone and folders & TRAINING else {}
-
-    def _seeded(self, listed: list[Sample] | None) -> dict[str, list[Sample]]:
-        """An image's side depends on its name alone, so adding others never moves it."""
-        pool = listed or list(self._samples)
-        draws = {sample: _draw(sample.id) for sample in pool}
-        labelled = sorted({draw for sample, draw in draws.items() if sample.annotation_path})
-        if len(labelled) < 2:
-            return {"train": pool}
-        limit = min(max(VAL_SHARE, labelled[0]), labelled[-2])  # neither side may be empty
-        return {
-            "train": [sample for sample in pool if draws[sample] > limit],
-            "val": [sample for sample in pool if draws[sample] <= limit],
-        }
-
-
-def _draw(image_id: str) -> float:
-    """Uniform in [0, 1). Roboflow's augmented copies share it, by their name before ".rf."."""
-    name = image_id.rpartition("/")[2].partition(".rf.")[0]
-    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:6]) / 2**48

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rcnn.analysis.diagnosis import OVERLAPS, Diagnosis
 from rcnn.analysis.errors import TYPES
-from rcnn.analysis.findings import findings
+from rcnn.analysis.findings import MapWith, findings
 from rcnn.analysis.negatives import Negative
 from rcnn.arrays import Pixels
 from rcnn.dataset.sample import Sample
@@ -31,6 +31,7 @@ def page(
     negatives: Mapping[str, Sequence[Negative]],
     read: Callable[[Sample], Pixels],
     workers: int,
+    map_with: MapWith,
 ) -> str:
     charts = {f"{stage} loss": plots.losses(log) for stage, log in training.losses.items()}
     if training.fits:
@@ -48,7 +49,7 @@ def page(
         shown = (p for each in classes for gallery in each["galleries"].values() for p in gallery)
         galleries.paint(shown, read, workers)
         parts |= {
-            "findings": findings(diagnosis, training.examples, training.detail),
+            "findings": findings(diagnosis, training.examples, training.detail, map_with),
             "classes": classes,
             "before": before_regression,
             "by_overlap": plots.by_overlap(diagnosis, before),

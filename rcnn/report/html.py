@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from rcnn.analysis.caveats import basis, caveats
 from rcnn.dataset.sample import Sample
 
 MAX_TEXT = 80  # characters of a name
@@ -22,6 +23,7 @@ class About(NamedTuple):
     test: Sequence[Sample]
     settings: Mapping[str, str]
     stages: Sequence[Mapping[str, Any]]  # name, bytes, and the timing if there is one
+    metrics: Mapping[str, Any]  # as in metrics.json
 
 
 def render(template: str, **parts: Any) -> str:
@@ -34,6 +36,8 @@ def render(template: str, **parts: Any) -> str:
     )
     environment.filters |= {
         "percent": lambda share: f"{100 * share:.1f}",
+        "basis": basis,
+        "caveats": caveats,
         "commas": "{:,}".format,
         "short": lambda text: text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…",
         "inline": lambda svg: Markup(svg[svg.index("<svg") :]),

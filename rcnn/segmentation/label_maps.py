@@ -8,8 +8,9 @@ from PIL import Image
 
 from rcnn.arrays import Array, Pixels
 from rcnn.dataset.masks import VOID
+from rcnn.decoding import explaining_errors, read_header
+from rcnn.decoding.pillow import FORMATS
 from rcnn.errors import RcnnError
-from rcnn.images import opened
 
 OPACITY = 0.6
 
@@ -27,7 +28,8 @@ def read_label_map(path: str, colours: Sequence[tuple[int, ...]] = ()) -> Array:
     """(H, W) uint8. One saved in colour is looked up in `colours`, or else in VOC's palette."""
     known = {tuple(PALETTE[VOID].tolist()): VOID}
     known |= {tuple(colour): n for n, colour in enumerate(colours or PALETTE.tolist())}
-    with opened(path) as (picture, _):
+    read_header(path)  # This refuses one that is past the limit.
+    with explaining_errors(path), Image.open(path, formats=FORMATS) as picture:
         values = np.asarray(picture)
         if picture.mode == "P" and _is_reordered(picture, known):
             if not colours:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rcnn.analysis.intervals import Evidence, Interval, draws, score_interval
 from rcnn.arrays import Array
 
 
@@ -12,11 +13,27 @@ def confusion(labels: Array, pixels: Array) -> Array:
     return matrix
 
 
+def shared_and_joint(matrix: Array) -> Array:
+    """(2, labels): each label's intersection and union, in pixels."""
+    return np.stack([matrix.diagonal(), matrix.sum(0) + matrix.sum(1) - matrix.diagonal()])
+
+
 def class_ious(matrix: Array) -> Array:
     """NaN for a label that is neither true nor predicted anywhere."""
-    union = matrix.sum(0) + matrix.sum(1) - matrix.diagonal()
-    return np.divide(matrix.diagonal(), union, out=np.full(len(union), np.nan), where=union > 0)
+    return _ratios(*shared_and_joint(matrix))
+
+
+def _ratios(shared: Array, joint: Array) -> Array:
+    return np.divide(shared, joint, out=np.full(joint.shape, np.nan), where=joint > 0)
 
 
 def mean_iou(matrix: Array) -> float:
     return float(np.nanmean(class_ious(matrix))) if matrix.any() else 0.0
+
+
+def mean_iou_interval(areas: Array, objects: list[int]) -> Interval:
+    """From each image's `shared_and_joint`, as (images, 2, labels), and its number of objects."""
+    totals = (np.tensordot(areas, counts, (0, 0)) for counts in draws(len(areas)))
+    resampled = np.concatenate([np.nanmean(_ratios(*each), axis=0) for each in totals])
+    evidence = Evidence(int(np.count_nonzero(objects)), sum(objects))
+    return score_interval(float(np.nanmean(_ratios(*areas.sum(0)))), resampled, evidence)

@@ -12,6 +12,7 @@ from rcnn.settings import relations
 from rcnn.settings.fields import Section, names_a_file
 from rcnn.settings.learning import Finetune, Head, Learning, Rpn, Train
 from rcnn.settings.sections import (
+    MAX_DETAIL,
     Bbox,
     Data,
     Detect,
@@ -27,6 +28,7 @@ from rcnn.settings.sections import (
 )
 
 __all__ = [
+    "MAX_DETAIL",
     "THRESHOLD",
     "Bbox",
     "Data",
@@ -35,6 +37,7 @@ __all__ = [
     "Features",
     "Finetune",
     "Head",
+    "Images",
     "Learning",
     "Maps",
     "Pooling",

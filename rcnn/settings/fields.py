@@ -2,10 +2,11 @@
 
 import math
 import re
-import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from rcnn.text import class_name
 
 LAYERS = ("pool4", "pool5", "fc6", "fc7")
 # The proposal methods that search an image, and the module of each one's `search` function.
@@ -31,8 +32,7 @@ def _listed(value: Any) -> Any:
 def _renaming(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = unicodedata.normalize("NFC", value)
-    pairs = [[name.strip() for name in pair.split(":")] for pair in text.split(",") if pair.strip()]
+    pairs = [[*map(str.strip, pair.split(":"))] for pair in value.split(",") if pair.strip()]
     if not all(len(pair) == 2 and all(pair) for pair in pairs):
         raise ValueError("should be pairs such as old:new,other:new")
     return dict(pairs)
@@ -45,7 +45,7 @@ def _groups(value: Any) -> Any:
     return value
 
 
-Name = Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name.strip()))]
+Name = Annotated[str, AfterValidator(class_name)]
 Groups = Annotated[tuple[tuple[Name, ...], ...], BeforeValidator(_groups)]
 Layers = Annotated[str, AfterValidator(known_layers)]
 Overlap = Annotated[float, Field(ge=0, le=1)]
@@ -58,7 +58,7 @@ Numbers = Annotated[tuple[AtLeastOne, ...], BeforeValidator(_listed)]
 Ranks = Annotated[tuple[Count, ...], BeforeValidator(_listed), Field(max_length=2)]
 Ratios = Annotated[tuple[Positive, ...], BeforeValidator(_listed), Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Renaming = Annotated[dict[str, str], BeforeValidator(_renaming)]
+Renaming = Annotated[dict[Name, Name], BeforeValidator(_renaming)]
 
 
 def names_a_file(key: str, value: Any) -> bool:

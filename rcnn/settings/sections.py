@@ -23,6 +23,8 @@ from rcnn.settings.fields import (
     setting,
 )
 
+MAX_DETAIL = 16
+
 
 class Data(Section):
     rename: Renaming = setting(
@@ -31,7 +33,9 @@ class Data(Section):
     case: Literal["refuse", "merge", "keep"] = setting(
         "refuse", "What becomes of class names that differ only in case."
     )
-    background: bool = setting(False, "Use images that have no XML, as images with no objects.")
+    background: bool = setting(
+        False, "Learn images without XML as pure background. Only if none shows an object."
+    )
     skip_bad: bool = setting(False, "Leave out faulty images instead of stopping; `--skip-bad`.")
     partly_labelled: str = setting(
         "", "A split or `.txt` list whose images add their objects to training, but no negatives."
@@ -40,7 +44,7 @@ class Data(Section):
 
 
 class Images(Section):
-    detail: Literal["auto"] | Annotated[int, Field(ge=1, le=16)] = setting(
+    detail: Literal["auto"] | Annotated[int, Field(ge=1, le=MAX_DETAIL)] = setting(
         1, "Multiplies every `pixels` setting. `auto` takes 1, 2, 4 or 8 from the objects' sizes."
     )
 

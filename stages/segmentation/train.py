@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from rcnn.dataset.sample import Sample
 from rcnn.parallel import thread_map
-from stages.cache import Slot
+from stages.bundle import Bundle
+from stages.cache import Slot, save_arrays, save_json
 from stages.segmentation.extract import MaskedRegions
 from stages.stage import JointDigest, SingleStage
 from stages.subsets import spread
@@ -44,8 +45,7 @@ class TrainOverlap(SingleStage):
 
     def slots(self) -> list[Slot]:
         """For the tensors and for the report."""
-        kinds = ("overlaps", ".safetensors"), ("overlaps-report", ".json")
-        return [self.shelf(*kind, self.settings()).slot(self._inputs()) for kind in kinds]
+        return self._bundle().slots()
 
     def compute(self) -> None:
         import numpy as np
@@ -62,13 +62,17 @@ class TrainOverlap(SingleStage):
             weights = label_weights(np.array(self.truth.training_pixels()), settings.balance)
             trained = train_overlaps(images, weights, settings, job)
             tuned = self._thresholds(trained, tuning, job)
-        tensors, report = self.slots()
         pasters = {name: Paster(trained[name].of_all, tuned[name][0]) for name in trained}
-        tensors.write_arrays({k: v for n in pasters for k, v in pasters[n].tensors(n).items()})
-        report.write_json({n: {"threshold": t, "held_out": miou} for n, (t, miou) in tuned.items()})
+        tensors = {k: v for n in pasters for k, v in pasters[n].tensors(n).items()}
+        report = {n: {"threshold": t, "held_out": miou} for n, (t, miou) in tuned.items()}
+        self._bundle().write(partial(save_arrays, tensors), partial(save_json, report))
 
     def report(self) -> dict[str, Any]:
         return self.slots()[1].read_json()
+
+    def _bundle(self) -> Bundle:
+        kinds = ("overlaps", ".safetensors"), ("overlaps-report", ".json")
+        return Bundle([self.shelf(*kind, self.settings()) for kind in kinds], self._inputs())
 
     def _thresholds(
         self, trained: Mapping[str, Regressors], numbers: list[int], job: Job

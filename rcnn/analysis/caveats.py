@@ -1,0 +1,41 @@
+"""What stands beside a score wherever it is shown: its interval, its basis and what it omits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+NAMED = 10  # classes in a line
+
+
+def basis(metrics: Mapping[str, Any]) -> str:
+    low, high = (100 * end for end in metrics["interval"])
+    images, objects = (_counted(metrics[key], key) for key in ("images", "objects"))
+    return f"95% interval {low:.1f} to {high:.1f}, from {images} with {objects}"
+
+
+def caveats(metrics: Mapping[str, Any]) -> list[str]:
+    """Whole sentences, from the contents of metrics.json."""
+    lines = []
+    if count := metrics.get("near_duplicates"):
+        lines.append(
+            f"Test images with a near-duplicate in training, which inflates the score: {count:,}."
+        )
+    if count := metrics.get("unlabelled"):
+        lines.append(f"Test images without XML, left out: {count:,}.")
+    if names := metrics.get("unscored"):
+        lines.append(f"Not scored, for lack of test objects: {_some(names)}.")
+    if names := metrics.get("without_results"):
+        lines.append(f"No result file, so AP 0: {_some(names)}.")
+    if count := metrics.get("other_images"):
+        lines.append(f"Lines about other images, left out: {count:,}.")
+    if skipped := metrics.get("skipped"):
+        lines.append(f"Faulty images left out: {len(skipped):,}, listed in metrics.json.")
+    return lines
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural[:-1] if count == 1 else plural}"
+
+
+def _some(names: list[str]) -> str:
+    others = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+    return ", ".join(names[:NAMED]) + others

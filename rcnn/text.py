@@ -1,0 +1,26 @@
+"""Users' text: reading a file of it, and spelling a class name one way."""
+
+import json
+import re
+import unicodedata
+from os import PathLike
+from pathlib import Path
+
+from rcnn.errors import RcnnError
+
+# Marks that print as nothing. The joiners are not among them, because they shape Persian and emoji.
+INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+def read_text(path: str | PathLike[str]) -> str:
+    """A file in UTF-8, or in the UTF-16 that Windows writes, with every line ending as "\\n"."""
+    data = Path(path).read_bytes()
+    try:
+        return re.sub("\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        raise RcnnError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def class_name(text: str) -> str:
+    """Names that print alike become equal: NFC, no invisible marks, and single plain spaces."""
+    return unicodedata.normalize("NFC", " ".join(INVISIBLE.sub("", text).split()))

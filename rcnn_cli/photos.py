@@ -1,0 +1,77 @@
+"""Finding the photos that `predict` is given, and counting what it leaves out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rcnn.dataset.files import CACHE_MARK, IMAGE_SUFFIXES, LITTER, NOT_IMAGES
+from rcnn.errors import RcnnError
+from rcnn_cli.drawings import is_drawing
+from stages.changes import some_of
+
+
+class Photos:
+    """Files as they are named, and the images at any depth below folders, through links too."""
+
+    def __init__(self, given: Sequence[Path]) -> None:
+        self._left_out: dict[str, list[str]] = defaultdict(list)
+        self._visited: set[Path] = set()
+        found: list[Path] = []
+        for path in given:
+            if not path.exists():
+                raise RcnnError(f"There is no file or folder {path}. Check the path.")
+            found += self._below(path) if path.is_dir() else [path]
+        self.paths = list(dict.fromkeys(found))
+        if not self.paths:
+            nothing = f"There are no images in {', '.join(map(str, given))}."
+            raise RcnnError("\n".join([nothing, *self.notes()]))
+
+    def folders(self) -> set[Path]:
+        """Those that really hold the photos."""
+        return {folder.resolve() for folder in {path.parent for path in self.paths}}
+
+    def notes(self) -> list[str]:
+        return [
+            f"{kind}, left out: {len(paths):,} ({some_of(paths, 3)})."
+            for kind, paths in self._left_out.items()
+        ]
+
+    def _below(self, folder: Path) -> Iterator[Path]:
+        if (real := folder.resolve()) in self._visited:  # Links may loop.
+            return
+        self._visited.add(real)
+        try:
+            entries = sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path.name))
+        except OSError:
+            self._left_out["Folders that cannot be listed"].append(str(folder))
+            return
+        for path in entries:
+            if kind := _reason_to_leave_out(path):
+                self._left_out[kind].append(str(path))
+            elif path.is_dir():
+                yield from self._below(path)
+            else:
+                yield path
+
+
+def _reason_to_leave_out(path: Path) -> str | None:
+    if path.name.startswith(".") or path.name in LITTER:
+        return "Hidden files and folders"
+    if not os.path.exists(path):
+        return "Broken links"
+    if path.is_dir():
+        return "Caches" if os.path.exists(path / CACHE_MARK) else None
+    suffix = path.suffix[1:].lower()
+    if not path.is_file() or not (suffix in IMAGE_SUFFIXES or _holds_an_image(path, suffix)):
+        return "Files that are not images"
+    with suppress(OSError):  # An unreadable photo is reported when its turn comes.
+        return "Pictures that rcnn drew" if is_drawing(path) else None
+    return None
+
+
+def _holds_an_image(path: Path, suffix: str) -> bool:
+    from rcnn.decoding import is_image
+
+    return suffix not in NOT_IMAGES and is_image(path)
