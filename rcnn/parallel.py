@@ -8,17 +8,30 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from rcnn.cpu_quota import cpu_quota
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _worker = threading.local()
 
 
+def local_ranks() -> int:
+    """How many ranks torchrun has started on this machine. Without torchrun, it is 1."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def usable_cores() -> int:
-    """Under torchrun, this rank's share of them."""
+    """The cores that affinity and any CPU quota allow. Under torchrun, this rank's share."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    return max(min(cores, cpu_quota() or cores) // local_ranks(), 1)
+
+
+def keep_libraries_to_quota() -> None:
+    """Call this before torch and BLAS load, or they start a thread for each of the host's cores."""
+    if cpu_quota():
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
 
 
 def one_core_each() -> AbstractContextManager[object]:
