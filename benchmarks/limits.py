@@ -46,7 +46,9 @@ def resident_seconds(run, sample):
     describer, network = extract.describer(), run.pretrained.network()
     if features.method == "map":
         (size, *_), batch, each = (
-            input_sizes(sample.read().shape, run.settings.maps, network.backbone.stride()),
+            input_sizes(
+                sample.read().shape, run.settings.maps, network.call(network.backbone.stride)
+            ),
             1,
             1,
         )

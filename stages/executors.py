@@ -53,9 +53,11 @@ def _executor(stage: PerImageStage) -> Executor:
     if ranks.are_launched():
         return ranks.on_ranks
     if stage.runs_a_network():
-        from rcnn.networks.device import all_devices
+        from rcnn.networks.device import all_devices, find_device
 
-        if len(devices := all_devices(stage.run.hardware.device)) > 1:
+        devices = all_devices(names := stage.run.hardware.device)
+        # `auto` may have found that they do not work, and fallen back on the CPU.
+        if len(devices) > 1 and str(find_device(names)) in devices:
             return partial(on_devices, devices)
     return on_threads
 

@@ -68,7 +68,8 @@ class Train(Learner):
         if self.tally()[0]:
             from rcnn.fast.building import measure
 
-            measure(run.pretrained.network().backbone, run.settings)  # refuses a misfit
+            network = run.pretrained.network()
+            network.call(measure, network.backbone, run.settings)  # refuses a misfit
 
     def load(self) -> FastRcnn:
         from safetensors.numpy import load_file

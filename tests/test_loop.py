@@ -13,7 +13,8 @@ from rcnn.learning.loop import fit
 from rcnn.learning.optimiser import Optimiser, rate_share
 from rcnn.settings import Train
 from rcnn.training import Checkpoint, Job
-from tests.helpers import NEEDS_GPU
+from tests.helpers import NEEDS_GPU, failing_on_call
+from tests.pretend_device import NAME, pretend_device
 
 CPU = Hardware("cpu", "fp32", 2)
 CUDA = pytest.param("cuda", marks=NEEDS_GPU)
@@ -107,14 +108,55 @@ def test_a_bad_loss_names_its_image_and_the_checkpoint_resumes_exactly(optimiser
     assert weights(resumed) == weights(unbroken)
 
 
-def test_a_first_step_that_overflows_in_fp16_leaves_no_momentum():
-    weight = nn.Parameter(torch.ones(999))
-    optimiser = Optimiser([weight], [], Train(optimiser="sgd", rate=1, clip=0, decay=0), True)
-    for size in (np.inf, 0.25):
-        torch.full((999,), 7.0)  # what fresh memory may hold
-        assert optimiser.take([optimiser.scaler.scale(torch.full((999,), size))])
-        optimiser.step(1)
-    assert weight.tolist() == [0.75] * 999
+class Steep(Line):
+    """Its gradient overflows fp16 at the first loss scale. It draws at random, as real tasks do."""
+
+    def load(self, step):
+        random = np.random.default_rng(step)
+        return [part._replace(inputs=(part.inputs, random)) for part in super().load(step)]
+
+    def losses(self, inputs, device):
+        values, random = inputs
+        return {"error": 1000 * super().losses(values * random.uniform(1, 2), device)["error"]}
+
+
+def test_steps_that_overflow_in_fp16_are_repeated_and_not_skipped():
+    settings = Train(optimiser="sgd", rate=5e-5, pretrained_factor=1, warmup=0, clip=0)
+    exact, half = Steep(4, parts=1), Steep(4, parts=1)
+    expected = fit(exact, settings, CPU)["error"]
+    log = fit(half, settings, Hardware("cpu", "fp16", 2))
+    assert log["error"] == pytest.approx(expected, rel=0.01)
+    # Batch norm's statistics are among these, and count each step once.
+    torch.testing.assert_close(
+        half.network.state_dict(), exact.network.state_dict(), atol=2e-3, rtol=0
+    )
+    assert exact.network[-1].weight.dist(Steep(parts=1).network[-1].weight) > 0.1
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_gradient_that_no_loss_scale_makes_finite_stops_the_run(precision):
+    task = Line()
+    task.network[0].weight.register_hook(lambda gradient: gradient * np.inf)
+    with pytest.raises(RcnnError, match="gradient is not finite at step 1,"):
+        fit(task, Train(), Hardware("cpu", precision, 2))
+
+
+@pytest.mark.parametrize("owner, name", [(nn.Module, "to"), (Line, "losses"), (Optimiser, "step")])
+def test_running_out_of_memory_on_mps_is_explained(monkeypatch, owner, name):
+    task = Line()
+    failing_on_call(monkeypatch, owner, name, 1, RuntimeError("MPS backend out of memory (MPS"))
+    with pytest.raises(RcnnError, match="runs out of memory in training"):
+        fit(task, Train(), CPU)
+
+
+def test_an_accelerator_saves_and_resumes_on_its_one_thread():
+    job, hardware = Job(checkpoint=Memory()), Hardware(NAME, "auto", 2)
+    resumed, unbroken = Line(parts=1), Line(parts=1)
+    with pretend_device() as device:
+        with pytest.raises(RcnnError, match="not finite at step 8"):
+            fit(Line(parts=1, poisoned=7), Train(), hardware, job)
+        assert fit(resumed, Train(), hardware, job) == fit(unbroken, Train(), hardware)
+    assert weights(resumed) == weights(unbroken) and len(device.threads) == 1
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

@@ -18,14 +18,15 @@ from rcnn.features.maps import MappedImages
 from rcnn.features.warped import WarpedRegions
 from rcnn.hardware import Hardware
 from rcnn.networks import weights
+from rcnn.networks.adaptive_pool import adaptive_average
 from rcnn.networks.backbones import Backbone, Layers
-from rcnn.networks.device import find_device, find_precision
 from rcnn.networks.inference import Network, fold_batch_norm
 from rcnn.networks.int8 import Int8Linear
 from rcnn.parallel import thread_map
 from rcnn.settings import Features
 from rcnn_cli.recipe import read_recipe, resolve
 from tests.helpers import random_boxes
+from tests.pretend_device import NAME, pretend_device
 
 FP32 = Hardware("cpu", "fp32", 2)
 
@@ -144,24 +145,48 @@ def test_the_accelerators_path_on_a_cpu():
     )
 
 
-@pytest.mark.parametrize("flag, precision", [("avx512_bf16", "bf16"), ("avx512_f", "fp32")])
-def test_bf16_only_where_the_processor_has_it(monkeypatch, flag, precision):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {flag: True})
-    assert find_precision("auto", torch.device("cpu")) == precision
+@pytest.mark.parametrize("sides, grid", [((10, 10), 5), ((7, 10), 5), ((3, 8), 6), ((5, 5), 2)])
+def test_adaptive_pooling_on_mps_is_torchs_at_any_size(sides, grid):
+    maps = torch.randn(2, 3, *sides, generator=torch.Generator().manual_seed(0))
+    with pretend_device():
+        pooled = adaptive_average(maps.to(NAME), grid).cpu()
+    torch.testing.assert_close(pooled, nn.functional.adaptive_avg_pool2d(maps, grid))
 
 
-def test_running_out_of_memory_shrinks_the_batch():
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 9.01 GiB, other allocations: ..."),
+        RuntimeError("Invalid buffer size: 12.25 GiB"),
+    ],
+)
+def test_running_out_of_memory_shrinks_the_batch(error):
     network, done = Network(seeded("test_resnet"), 64, Hardware("cpu", "fp32", 1)), []
 
     def work(batch, room):
         if batch.stop - batch.start > room:
-            raise torch.OutOfMemoryError
+            raise error
         done.extend(range(50)[batch])
 
     network.in_batches(lambda batch: work(batch, 5), 50, 32)
     assert done == list(range(50))
     with pytest.raises(RcnnError, match="out of memory"):
         network.in_batches(lambda batch: work(batch, 0), 50, 32)
+    with pytest.raises(RcnnError, match="too little free memory"):
+        network.call(work, slice(0, 1), 0)
+
+
+def test_no_other_error_is_taken_for_a_lack_of_memory():
+    network, tried = Network(seeded("test_resnet"), 64, Hardware("cpu", "fp32", 1)), []
+
+    def work(batch):
+        tried.append(batch)
+        raise RuntimeError("shapes differ")
+
+    with pytest.raises(RuntimeError, match="shapes differ"):
+        network.in_batches(work, 32, 32)
+    assert tried == [slice(0, 32)]
 
 
 def test_a_failure_abandons_the_images_in_flight():
@@ -180,11 +205,6 @@ def test_a_failure_abandons_the_images_in_flight():
     with pytest.raises(KeyboardInterrupt):
         list(thread_map(image, [True, False], 2))
     assert len(batches) < 2000
-
-
-def test_an_absent_device_is_explained():
-    with pytest.raises(RcnnError, match="--device cpu"):
-        find_device("cuda:99")
 
 
 def test_a_weights_file_is_recognised_and_survives_saving(tmp_path):

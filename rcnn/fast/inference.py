@@ -12,7 +12,7 @@ from rcnn.fast.network import FastRcnn
 from rcnn.features.pooled import ImageMaps
 from rcnn.hardware import Hardware
 from rcnn.images import box_scale
-from rcnn.networks.device import OnDevice
+from rcnn.networks.on_device import OnDevice
 from rcnn.settings import Settings
 
 CPU_BATCH, GPU_BATCH = 256, 2048  # regions
@@ -23,7 +23,7 @@ class FastLayers(OnDevice):
         super().__init__(hardware)
         self.settings, head = settings, network.head
         self._means, self._deviations = head.means.numpy().copy(), head.deviations.numpy().copy()
-        self.network = network.eval().requires_grad_(False).to(self.device, self.dtype)
+        self.network = self.call(network.eval().requires_grad_(False).to, self.device, self.dtype)
 
     def propose(self, maps: ImageMaps, candidates: int) -> Boxes:
         return self.map(lambda _: self._propose(maps, self._necks(maps), candidates), [0])[0]

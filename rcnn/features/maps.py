@@ -22,7 +22,7 @@ class MappedImages:
         self.network, self.settings = network, settings
         if settings.features.reads_fc:
             with_fully_connected(network.backbone)
-        self._stride = network.backbone.stride()
+        self._stride = network.call(network.backbone.stride)
         if settings.maps.int8:
             network.quantise()
 

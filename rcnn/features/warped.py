@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.nn.functional import adaptive_avg_pool2d
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.features import warp
 from rcnn.features.regions import RegionFeatures, Table
 from rcnn.images import fit, resize_labels
+from rcnn.networks.adaptive_pool import adaptive_average
 from rcnn.networks.inference import Network
 from rcnn.proposals.masks import Masks
 from rcnn.settings import Features
@@ -41,7 +41,8 @@ class WarpedRegions:
         if network.on_cpu:
             crop = partial(warp.warp_with_opencv, pixels)
         else:
-            crop = partial(warp.warp_with_torch, torch.from_numpy(pixels).to(network.device))
+            uploaded = network.call(torch.from_numpy(pixels).to, network.device)
+            crop = partial(warp.warp_with_torch, uploaded)
         source, target, size = warp.plan(
             boxes * scale, small.shape, settings.size, settings.padding, settings.warp
         )
@@ -59,7 +60,7 @@ class WarpedRegions:
             for name, matrix in features.items():
                 values = getattr(layers, name).float()
                 if name in self.grids:
-                    values = adaptive_avg_pool2d(values, self.grids[name])
+                    values = adaptive_average(values, self.grids[name])
                 matrix[batch] = network.to_half(values.flatten(1))
 
         network.in_batches(describe, len(boxes), self.batch)

@@ -1,7 +1,6 @@
 """A step's gradient from its parts: on this process's threads, or together with other ranks."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -68,9 +67,10 @@ class Objective(nn.Module):
 
 class OnThreads:
     def __init__(
-        self, objective: Objective, parameters: Sequence[Tensor], threads: Executor
+        self, objective: Objective, parameters: Sequence[Tensor], each: Callable[..., Iterable[Any]]
     ) -> None:
-        self._objective, self._parameters, self._threads = objective, parameters, threads
+        """`each` is an executor's `map`, or the built-in one to stay on the calling thread."""
+        self._objective, self._parameters, self._map = objective, parameters, each
 
     def __call__(self, parts: Sequence[Part]) -> tuple[list[Tally], Gradients]:
         def one(part: Part) -> tuple[Tally, Gradients]:
@@ -79,7 +79,7 @@ class OnThreads:
             return Tally.of(part, losses), gradients
 
         tallies, totals = [], list[Tensor | None]([None] * len(self._parameters))
-        for tally, gradients in self._threads.map(one, parts):
+        for tally, gradients in self._map(one, parts):
             tallies.append(tally)
             totals = list(map(_summed, totals, gradients))
         return tallies, totals

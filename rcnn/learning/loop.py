@@ -17,15 +17,19 @@ from rcnn.hardware import Hardware
 from rcnn.learning.gradients import AcrossRanks, Objective, OnThreads, Part, Rank, Tally
 from rcnn.learning.optimiser import Optimiser, rate_share
 from rcnn.memory import keep_freed_memory
-from rcnn.networks.device import DTYPES, find_device, find_precision, use_cores
+from rcnn.networks.device import DTYPES, find_device, find_precision
+from rcnn.networks.out_of_memory import explaining_out_of_memory
+from rcnn.networks.threads import call_on, use_cores
 from rcnn.parallel import thread_map
 from rcnn.settings import Learning
-from rcnn.training import PLAIN_JOB, Job
+from rcnn.training import PLAIN_JOB, Checkpoint, Job
 
 LOG_ROWS = 200  # at most; each is the mean of its steps
 NOTES = 10
 MAX_LOADERS = 16  # each holds a step's inputs
 NAMED = 8  # images in a message
+
+Differentiate = OnThreads | AcrossRanks
 
 
 class Task(Protocol):
@@ -50,32 +54,40 @@ def fit(
     task: Task, settings: Learning, hardware: Hardware, job: Job = PLAIN_JOB
 ) -> dict[str, list[float]]:
     """Train the task's network in place, and return the columns of the loss log."""
-    descent = _Descent(task, settings, hardware)
-    first = descent.restore(job.checkpoint.restore())
+    device = find_device(hardware.device)
+    with explaining_out_of_memory(
+        f"{device} runs out of memory in training. Free some, or lower maps.pixels or the regions "
+        "and unfreeze settings."
+    ):
+        descent = call_on(device, _Descent, task, settings, hardware, device)
+        _take_steps(descent, job)
+        call_on(device, task.network.cpu).eval()
+    return descent.log()
+
+
+def _take_steps(descent: "_Descent", job: Job) -> None:
+    """An accelerator's thread gets one step at a time, so that Ctrl-C is heard between them."""
+    task, device = descent.task, descent.device
+    first = call_on(device, descent.restore, job.checkpoint.restore())
     for _ in range(first):
         job.progress()
     if first:
         job.note(f"going on from step {first:,}")
-    loaders = 1 if descent.device.type == "cpu" else min(hardware.workers, MAX_LOADERS)
+    loaders = 1 if device.type == "cpu" else min(descent.hardware.workers, MAX_LOADERS)
     batches = thread_map(task.load, range(first, task.steps), loaders, ahead=1)
     with closing(batches), descent.differentiating() as differentiate:
         for step, parts in enumerate(batches, first):
-            statistics = descent.statistics()  # which the forward pass is about to change
-            losses = descent.take(*differentiate(parts), step)
-            # Only now are these weights known to be good.
-            job.checkpoint.offer(partial(descent.state, statistics))
-            descent.update(step, losses)
+            call_on(device, descent.step, step, parts, differentiate, job.checkpoint)
             job.progress()
             if (step + 1) % math.ceil(task.steps / NOTES) == 0:
                 job.note(f"step {step + 1:,} of {task.steps:,}, {descent.recent_losses()}")
-    task.network.cpu().eval()
-    return descent.log()
 
 
 class _Descent:
-    def __init__(self, task: Task, settings: Learning, hardware: Hardware) -> None:
-        self.task, self.settings, self.hardware = task, settings, hardware
-        self.device = find_device(hardware.device)
+    def __init__(
+        self, task: Task, settings: Learning, hardware: Hardware, device: torch.device
+    ) -> None:
+        self.task, self.settings, self.hardware, self.device = task, settings, hardware, device
         self.precision = find_precision(hardware.precision, self.device)
         if self.device.index is not None and self.device.type != "cpu":
             torch.accelerator.set_device_index(self.device)  # where the ranks' messages pass
@@ -88,44 +100,51 @@ class _Descent:
         keep_freed_memory()
 
     @contextmanager
-    def differentiating(self) -> Iterator[OnThreads | AcrossRanks]:
+    def differentiating(self) -> Iterator[Differentiate]:
         """On a CPU the parts run side by side, which beats splitting each small operation."""
-        workers, before, alone = (
-            self.hardware.workers,
-            torch.get_num_threads(),
-            Rank.own().among == 1,
-        )
-        count = min(workers, self.task.parts_per_step) if alone and self.device.type == "cpu" else 1
+        workers, before = self.hardware.workers, torch.get_num_threads()
+        alone, on_cpu = Rank.own().among == 1, self.device.type == "cpu"
+        count = min(workers, self.task.parts_per_step) if alone and on_cpu else 1
         objective = Objective(self.task.network, self._losses, self.optimiser.scaler.scale)
         parameters = self.optimiser.parameters
         use_cores(workers // count)
         try:
             with ThreadPoolExecutor(count, "train", use_cores, (workers // count,)) as threads:
-                yield (
-                    OnThreads(objective, parameters, threads)
-                    if alone
-                    else AcrossRanks(objective, parameters)
-                )
-        except torch.OutOfMemoryError as error:
-            raise RcnnError(
-                f"{self.device} runs out of memory in training. Free some, or lower maps.pixels "
-                "or the regions and unfreeze settings."
-            ) from error
+                if alone:
+                    yield OnThreads(objective, parameters, threads.map if on_cpu else map)
+                else:
+                    yield call_on(self.device, AcrossRanks, objective, parameters)
         finally:
             torch.set_num_threads(before)
 
-    def take(
-        self, parts: list[Tally], gradients: Iterable[Tensor | None], step: int
-    ) -> dict[str, float]:
-        """Hand the gradients to the optimiser, and return the step's losses."""
+    def step(
+        self, step: int, parts: list[Part], differentiate: Differentiate, checkpoint: Checkpoint
+    ) -> None:
+        """A step whose fp16 gradient overflows is repeated at a lower loss scale, never skipped.
+
+        The ranks share their gradients, so they all repeat the same steps.
+        """
+        statistics = self.statistics()  # which the forward pass is about to change
+        while True:
+            tallies, gradients = differentiate(parts)
+            losses = self._mean_losses(tallies, step)
+            if self.optimiser.take(gradients):
+                break
+            if not self.optimiser.lower_loss_scale():
+                raise self._diverged("gradient", step, tallies)
+            self.task.network.load_state_dict(statistics, strict=False)
+            parts = self.task.load(step)  # the first attempt has drawn from their generators
+        # Only now are these weights known to be good.
+        checkpoint.offer(partial(self.state, statistics))
+        self.update(step, losses)
+
+    def _mean_losses(self, parts: list[Tally], step: int) -> dict[str, float]:
         means: dict[str, float] = {}
         for part in parts:
             if not all(map(math.isfinite, part.losses.values())):
                 raise self._diverged("loss", step, [part])
             for name, value in part.losses.items():
                 means[name] = means.get(name, 0) + value * part.weight
-        if not self.optimiser.take(gradients):
-            raise self._diverged("gradient", step, parts)
         return means
 
     def _losses(self, inputs: Any) -> dict[str, Tensor]:
@@ -153,14 +172,14 @@ class _Descent:
     def statistics(self) -> dict[str, Tensor]:
         """Those of the batch norms that are learning."""
         return {
-            f"weights/{prefix}.{name}": buffer.clone()
+            f"{prefix}.{name}": buffer.clone()
             for prefix, module in self.task.network.named_modules()
             if module.training and isinstance(module, nn.BatchNorm2d)
             for name, buffer in module.named_buffers()
         }
 
     def state(self, statistics: dict[str, Tensor]) -> dict[str, Array]:
-        tensors = statistics | {f"weights/{name}": value for name, value in self.weights.items()}
+        tensors = {f"weights/{name}": value for name, value in (statistics | self.weights).items()}
         tensors |= {f"optimiser/{name}": value for name, value in self.optimiser.state().items()}
         arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
         return arrays | {f"history/{name}": np.array(row) for name, row in self.history.items()}

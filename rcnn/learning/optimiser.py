@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rcnn.settings import Learning
 
 DROP = 0.1
+MIN_LOSS_SCALE = 1  # a gradient that overflows even then is not the scaling's fault
 
 
 def rate_share(step: int, steps: int, settings: Learning) -> float:
@@ -44,7 +45,7 @@ class Optimiser:
         self._torch: torch.optim.Optimizer
         if settings.optimiser == "sgd":
             self._torch = torch.optim.SGD(groups, momentum=settings.momentum, fused=True)
-            # Left to torch, these stay uninitialised if loss scaling skips the first step.
+            # With these, the first step is computed as every later or resumed one is.
             for parameter in parameters:
                 self._torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
@@ -52,7 +53,7 @@ class Optimiser:
         self.scaler = torch.amp.GradScaler(parameters[0].device.type, enabled=scale_loss)
 
     def take(self, gradients: Iterable[Tensor | None]) -> bool:
-        """Hold the gradients for `step`. False if they are not finite and scaling is not why."""
+        """Hold the gradients for `step`. False if they are not finite."""
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             if gradient is not None and gradient.stride() != parameter.stride():
                 gradient = torch.empty_like(parameter).copy_(gradient)  # fused updates need this
@@ -61,7 +62,15 @@ class Optimiser:
         length = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
         if 0 < self._settings.clip < length:
             nn.utils.clip_grads_with_norm_(self.parameters, self._settings.clip, length)
-        return self.scaler.is_enabled() or bool(length.isfinite())
+        return bool(length.isfinite())
+
+    def lower_loss_scale(self) -> bool:
+        """Drop gradients that overflowed, and halve the scale. False if that cannot help."""
+        if (scale := self.scaler.get_scale()) <= MIN_LOSS_SCALE:  # it is 1 without scaling
+            return False
+        self.scaler.update(scale / 2)
+        self._torch.zero_grad()
+        return True
 
     def step(self, share: float) -> None:
         for group in self._torch.param_groups:

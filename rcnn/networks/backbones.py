@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rcnn.errors import RcnnError
+from rcnn.networks.adaptive_pool import adaptive_average
 
 Dropout = Callable[[Tensor], Tensor]
 
@@ -92,6 +93,8 @@ class Chain(Backbone):
 class FullyConnected(Chain):
     """AlexNet and VGG, from either library. Region pooling takes the last pooling layer's place."""
 
+    fixed_grid: int
+
     def __init__(self, features: nn.Sequential, fc6: Any, fc7: Any) -> None:
         super().__init__()
         self.trunk, self.last_pooling = nn.Sequential(*features[:-1]), features[-1]
@@ -101,7 +104,7 @@ class FullyConnected(Chain):
 
     def forward(self, images: Tensor, dropout: Dropout = no_dropout) -> Layers:
         pool4, pool5 = _last_two_resolutions([*self.trunk, self.last_pooling], images)
-        pooled = functional.adaptive_avg_pool2d(pool5, self.fixed_grid)
+        pooled = adaptive_average(pool5, self.fixed_grid)
         return Layers(pool4, pool5, *self.fully_connected(pooled.flatten(1), dropout))
 
     def embed(self, images: Tensor, dropout: Dropout) -> Tensor:

@@ -12,7 +12,7 @@ from rcnn.arrays import Array, Pixels
 from rcnn.errors import RcnnError
 from rcnn.hardware import Hardware
 from rcnn.networks.backbones import Backbone, Layers, adapt
-from rcnn.networks.device import OnDevice
+from rcnn.networks.on_device import OnDevice
 from rcnn.networks.weights import Pretrained
 
 
@@ -64,8 +64,8 @@ class Network(OnDevice):
                 f"Cannot take features from {pretrained.architecture} at {size} pixels: {error}\n"
                 "Try its native features.size, or a timm network that has forward_intermediates."
             ) from error
-        self.backbone = backbone.to(self.device, self.dtype)
-        self.backbone.to_channels_last()
+        self.backbone = self.call(backbone.to, self.device, self.dtype)
+        self.call(self.backbone.to_channels_last)
 
     def quantise(self) -> None:
         """Where torch has the integer kernels; elsewhere the network stays as it is."""
