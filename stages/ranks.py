@@ -36,11 +36,7 @@ def joined() -> Iterator[None]:
     else:
         yield  # after an error, torchrun stops the others
         _broadcast(None)
-    _meet()
-    # Gloo's threads can abort a process while Python shuts down, which would fail finished work.
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
+    _leave()
 
 
 def summon(stage: Stage) -> None:
@@ -73,6 +69,25 @@ def _follow() -> None:
             assert isinstance(stage, Learner)
             with one_core_each():
                 stage.follow()
+
+
+def _leave() -> None:
+    """End this process once no rank needs it.
+
+    The ranks meet in torchrun's store. After a barrier of gloo's own, the first to leave would
+    close sockets that another may still be reading, which gloo takes for a failure.
+    """
+    from torch import distributed
+
+    assert distributed.group.WORLD
+    store = distributed.group.WORLD.get_group_store()
+    keys = [f"finished/{rank}" for rank in range(distributed.get_world_size())]
+    store.set(keys[distributed.get_rank()], "yes")
+    store.wait(keys, PATIENCE)
+    # Gloo's threads can abort a process while Python shuts down, which would fail finished work.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _broadcast(message: Message) -> Message:

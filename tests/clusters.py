@@ -52,7 +52,8 @@ def wait_until(condition, seconds=60):
 
 def torchrun(ranks, *arguments):
     """The JSON of an rcnn command."""
-    launch = f"--nproc-per-node={ranks}", f"--master-addr={HOST}", f"--master-port={free_port()}"
+    # On port 0 torchrun takes a free one itself. One that we chose might be taken meanwhile.
+    launch = f"--nproc-per-node={ranks}", "--rdzv-backend=c10d", f"--rdzv-endpoint={HOST}:0"
     command = [
         BIN / "torchrun",
         *launch,

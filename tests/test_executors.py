@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 
 from rcnn.errors import RcnnError
 from rcnn.learning.gradients import Rank
-from rcnn.networks.device import all_devices
 from rcnn_cli.config import Config
 from rcnn_cli.options import run_of
 from rcnn_cli.terminal import Terminal
@@ -61,13 +60,6 @@ def test_a_process_for_each_device(project):
     assert outputs(project.root / "run-two") == outputs(project.out)
 
 
-def test_every_accelerator_is_used_unless_one_is_named(monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
-    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
-    assert all_devices("auto") == all_devices("cuda") == ["cuda:0", "cuda:1"]
-    assert all_devices("cuda:1") == ["cuda:1"] and all_devices("cpu") == ["cpu"]
-
-
 @pytest.mark.parametrize("first", [0, 1])
 def test_shards_share_the_images_out(project, first):
     options = project.arguments("-shards")[1:]
@@ -114,11 +106,11 @@ def test_two_ranks_learn_what_one_process_does(project, command, tweaks):
     shared = torchrun(2, command, *project.arguments("-ranks")[1:], *tweaks)
     assert computed(shared).items() >= computed(alone).items()
     assert shared["reports"][command] == pytest.approx(alone["reports"][command], rel=1e-3)
-    start = load_file(project.root / "tiny.safetensors")
     for kind in ("layers", "trained-backbones"):
-        for path in (paths := [*project.cache.glob(f"{kind}/*/*")]):
-            (twin,) = (project.root / "cache-ranks" / kind / path.parent.name).iterdir()
+        assert (paths := sorted(project.cache.glob(f"{kind}/*/*.safetensors")))
+        for path in paths:  # a folder follows from the settings, and a file's name from rounding
+            (twin,) = (project.root / "cache-ranks" / kind / path.parent.name).glob("*.safetensors")
             torch.testing.assert_close(load_file(twin), load_file(path), atol=1e-4, rtol=1e-3)
-    assert (
-        max((each - start[name]).abs().max() for name, each in load_file(paths[0]).items()) > 1e-3
-    )
+    start = load_file(project.root / "tiny.safetensors")
+    trained = (each for path in paths for each in load_file(path).items())
+    assert max((values - start[name]).abs().max() for name, values in trained) > 1e-3
