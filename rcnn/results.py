@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -27,6 +27,10 @@ class ClassResults(NamedTuple):
     def as_written(self) -> "ClassResults":
         """With the boxes rounded as in a file, so that they score the same from either."""
         return self._replace(boxes=(self.boxes + ONE_BASED).round(2) - ONE_BASED)
+
+    def without(self, image_ids: Container[str]) -> "ClassResults":
+        index = [place for place, each in enumerate(self.ids) if each not in image_ids]
+        return ClassResults([self.ids[i] for i in index], self.scores[index], self.boxes[index])
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """Each one's id, and its score and box as a file has them."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from rcnn.dataset import Dataset
 from rcnn.dataset.files import IMAGE_FOLDER, IMAGE_SUFFIXES, LABEL_FOLDER, SPLIT_NAMES
 from rcnn.errors import RcnnError
+from rcnn_cli.photos import Photos
 from stages.run import Run
 
 VOC_FOLDERS = "Annotations", "JPEGImages"
@@ -33,36 +34,48 @@ def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
             )
 
 
-def keep_from_photos(option: str, folder: Path, sources: set[Path]) -> None:
-    """The same where only the photos' folders are known."""
-    # A stray labelled photo in a home folder must not close all of it, so look near the photos.
-    near = {folder.parent, *(up for each in sources for up in (each, *each.parents[:2]))}
-    if (
-        folder in sources
-        or any(folder.glob("*.xml"))
-        or any(
-            all((up / name).is_dir() for name in VOC_FOLDERS) or (up in near and _is_dataset(up))
-            for up in (folder, *folder.parents)
+def keep_from_photos(option: str, folder: Path, photos: Photos) -> None:
+    """The same where only the photos are known."""
+    sources = photos.folders()
+    # A stray labelled photo in a home folder must not close all of it, so look only nearby.
+    beside = {folder.parent, *sources}
+    near = {up for each in sources for up in each.parents[:2]} | beside
+
+    def is_dataset(up: Path) -> bool:
+        return (
+            up in photos.labelled
+            or all((up / name).is_dir() for name in VOC_FOLDERS)
+            or (up in beside and _labels(up, up))
+            or (up in near and _has_labelled_folders(up))
         )
-    ):
+
+    is_inside = any(map(is_dataset, (folder, *folder.parents)))
+    if is_inside or folder in sources or any(folder.glob("*.xml")):
         raise RcnnError(
             f"{folder} is among photos or their labels. Choose another --{option}, outside them."
         )
 
 
-def _is_dataset(folder: Path) -> bool:
-    """Whether it has labelled images: side by side, in a pair of folders, or in split folders."""
+def _has_labelled_folders(parent: Path) -> bool:
+    """Whether it keeps XML and images in folders apart, or has labelled folders for splits."""
+    folders = [parent / name for name in _names_in(parent) if "." not in name]
+    if any(any(f.rglob("*.[xX][mM][lL]")) for f in folders if LABEL_FOLDER.fullmatch(f.name)):
+        return True
+    images = (each for each in folders if IMAGE_FOLDER.fullmatch(each.name))
+    if any(_labels(other, each) for each in images for other in folders if other != each):
+        return True
+    splits = (each for each in folders if each.name.lower() in SPLIT_NAMES)
+    return sum(_labels(each, each) or _has_labelled_folders(each) for each in splits) > 1
+
+
+def _labels(folder: Path, images: Path) -> bool:
+    """Whether some XML in `folder` is named after one of the files in `images`."""
+    stems = {name[:-4] for name in _names_in(folder) if name.lower().endswith(".xml")}
+    names = (name.rpartition(".") for name in (_names_in(images) if stems else ()))
+    return any(stem in stems and suffix.lower() in IMAGE_SUFFIXES for stem, _, suffix in names)
+
+
+def _names_in(folder: Path) -> list[str]:
     with suppress(OSError):
-        entries = [Path(entry.path) for entry in os.scandir(folder)]
-        folders = [entry for entry in entries if not entry.suffix and entry.is_dir()]
-        labelled = {entry.stem for entry in entries if entry.suffix.lower() == ".xml"}
-        images = {entry.stem for entry in entries if entry.suffix[1:].lower() in IMAGE_SUFFIXES}
-        has_images = images or any(IMAGE_FOLDER.fullmatch(each.name) for each in folders)
-        labels = (each for each in folders if LABEL_FOLDER.fullmatch(each.name))
-        splits = [each for each in folders if each.name.lower() in SPLIT_NAMES]
-        return bool(
-            labelled & images
-            or (has_images and any(any(each.rglob("*.[xX][mM][lL]")) for each in labels))
-            or (len(splits) > 1 and any(map(_is_dataset, splits)))
-        )
-    return False
+        return os.listdir(folder)
+    return []

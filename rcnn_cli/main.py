@@ -10,6 +10,7 @@ import click
 
 from rcnn.errors import RcnnError
 from rcnn.memory import spare_the_collector
+from rcnn.parallel import keep_libraries_to_quota
 from rcnn_cli.compare import compare
 from rcnn_cli.data_commands import cache, check, download
 from rcnn_cli.predict import predict
@@ -28,6 +29,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         spare_the_collector()
+        keep_libraries_to_quota()
         terminal = ctx.obj = Terminal()
         try:
             with ranks.joined():

@@ -122,7 +122,7 @@ class Options:
         config = start or Config.of(self.folder)
         recipe = find_recipe(self.recipe) if self.recipe else config.recipe
         if self.reset:
-            config.set = {}
+            config.set, config.other_datasets = {}, {}
         if self.voc:
             config.notices += point_at(config, [str(absolute(p)) for p in self.voc], self.folder)
         if recipe != config.recipe:

@@ -18,11 +18,16 @@ class Photos:
     def __init__(self, given: Sequence[Path]) -> None:
         self._left_out: dict[str, list[str]] = defaultdict(list)
         self._visited: set[Path] = set()
+        self._xml_stems: set[str] = set()
+        self.labelled: set[Path] = set()  # the given folders that hold XML for their photos
         found: list[Path] = []
         for path in given:
             if not path.exists():
                 raise RcnnError(f"There is no file or folder {path}. Check the path.")
-            found += self._below(path) if path.is_dir() else [path]
+            self._xml_stems.clear()
+            found += (own := list(self._below(path)) if path.is_dir() else [path])
+            if any(photo.stem in self._xml_stems for photo in own):
+                self.labelled.add(path.resolve())
         self.paths = list(dict.fromkeys(found))
         if not self.paths:
             nothing = f"There are no images in {', '.join(map(str, given))}."
@@ -47,6 +52,7 @@ class Photos:
         except OSError:
             self._left_out["Folders that cannot be listed"].append(str(folder))
             return
+        self._xml_stems.update(path.stem for path in entries if path.suffix.lower() == ".xml")
         for path in entries:
             if kind := _reason_to_leave_out(path):
                 self._left_out[kind].append(str(path))

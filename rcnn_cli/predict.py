@@ -49,7 +49,7 @@ def predict(
     targets: dict[str, dict[Path, Path]] = {}
     for option, suffix in (("draw", "jpg"), ("masks", "png")):
         if folder := folders[option]:
-            keep_from_photos(option, folder.resolve(), given.folders())
+            keep_from_photos(option, folder.resolve(), given)
             places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
             targets[option] = dict(zip(paths, places, strict=True))
 

@@ -26,7 +26,6 @@ from stages.run import Run
 
 SHARDED = "propose", "extract", "detect"
 NETWORK_STAGES = "extract", "finetune", "train"  # Their cached results hold a precision.
-REPAIRS = 3  # A result that is made anew can lead to further files, which may be damaged too.
 
 Arguments = ParamSpec("Arguments")
 
@@ -36,13 +35,17 @@ def repairing(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
     @wraps(command)
     def patient(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        for _ in range(0 if ranks.are_launched() else REPAIRS):  # Ranks would fall out of step.
+        removed = set()
+        while True:
             try:
                 return command(*args, **kwargs)
             except DamagedFile as damage:
+                # Ranks would fall out of step, and a file that is damaged again has a bad disk.
+                if ranks.are_launched() or damage.path in removed:
+                    raise
+                removed.add(damage.path)
                 terminal = click.get_current_context().obj
                 terminal.say(f"{damage.path} was missing or damaged, so it is made again.")
-        return command(*args, **kwargs)
 
     return patient
 
@@ -88,7 +91,7 @@ def run_to(target: str, options: Options, terminal: Terminal) -> None:
             if _ignores_precision(outcome, run, earlier.get(outcome.stage, {})):
                 terminal.say(
                     f"  --precision {options.precision} changes nothing that is already cached. "
-                    "To compute it all in that precision, name an empty --cache."
+                    "If that was computed in another precision, an empty --cache replaces it."
                 )
             if outcome.stage in ("detect", "segment", "evaluate"):
                 run.directory.note_model(_about_model(outcome, run))

@@ -45,8 +45,8 @@ def _inheriting(options: Options, detector: Config) -> Options:
     own, values = Config.of(options.folder), detector.values()
     if own.voc and own.voc != detector.voc and not options.voc:
         raise RcnnError(
-            f"The detector is on {detector.voc[0]} and the segmenter on {own.voc[0]}. "
-            "Name the one you mean with --voc."
+            f"The detector is on {' and '.join(detector.voc)}, but the segmenter is on "
+            f"{' and '.join(own.voc)}. Name what you mean with --voc."
         )
     if not options.voc or [str(absolute(path)) for path in options.voc] == detector.voc:
         about_data = [f"{key}={as_typed(values[key])}" for key in values if key in INHERITED]

@@ -14,13 +14,17 @@ from stages.changes import some_of
 from stages.check import CheckedData
 
 NAMED = 5
-SEEDED = "There are no splits, so about a fifth is val, with near-duplicates kept on one side."
+SEEDED = (
+    "There are no splits, so val is drawn by name, and images that look alike stay together. "
+    "If the images are frames far apart in a few videos, list your own split by video."
+)
 REPAIRS = {
     kinds.CLIPPED: "Boxes clipped to their image",
     kinds.COPIES: "Repeated boxes, dropped",
     kinds.ENCLOSED: "Rotated boxes and polygons, read as the box round them",
     kinds.STRETCHED: "Images of over 8 bits, stretched over their range in use",
-    kinds.TRANSPARENT: "Images with transparency, laid on white or black",
+    kinds.TRANSPARENT: "Images with transparency, laid on a plain ground",
+    kinds.PAGES: "TIFFs whose pages are read as the bands of one image",
     kinds.EXTRA_BANDS: "Images with further bands, of which only the first three are read",
     kinds.AS_STORED: "Images labelled without their EXIF turn",
     kinds.TURN_ASSUMED: "Images whose EXIF turn was assumed (see them with `rcnn check --draw`)",

@@ -14,7 +14,10 @@ from stages.changes import as_typed
 from stages.files import fingerprint, read_notes
 from stages.run import Run
 
-SHOWN = "map", "ap", "interval", "images", "objects", "near_duplicates", "unlabelled", "unscored"
+SHOWN = (
+    *("map", "ap", "interval", "images", "objects"),
+    *("near_duplicates", "unlabelled", "unscored", "skipped"),
+)
 
 
 class Standing(NamedTuple):

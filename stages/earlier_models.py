@@ -1,14 +1,14 @@
 """A run's earlier models: finding them, and storing each of their large files once."""
 
-import json
 import os
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rcnn.model_folder import DESCRIPTION, HEADS
 from stages.digests import Digests
-from stages.files import fingerprint, scratch_file
+from stages.files import fingerprint, read_notes, scratch_file
 
 MODEL, PREVIOUS = "model", "previous"
 
@@ -31,14 +31,13 @@ def identity(folder: Path, digests: Digests) -> str:
     return fingerprint([digests.of(path) for path in paths if path.is_file()])
 
 
-def classes(folder: Path) -> list[str]:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads((folder / DESCRIPTION).read_bytes())["classes"]
-    return []
+def description(folder: Path) -> dict[str, Any]:
+    return read_notes(folder / DESCRIPTION)
 
 
 def link_equal_weights(run: Path, digests: Digests) -> None:
     """Make the models' equal weights files hard links of one, so each folder stays whole."""
+    _mend_shared_weights(run)
     by_size: dict[int, dict[int, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for folder in (run / MODEL, *earlier_models(run)):
         for path in () if folder.is_symlink() else folder.rglob("*.safetensors"):
@@ -48,8 +47,21 @@ def link_equal_weights(run: Path, digests: Digests) -> None:
         originals: dict[str, Path] = {}
         for paths in inodes.values() if len(inodes) > 1 else ():
             original = originals.setdefault(digests.of(paths[0]), paths[0])
-            for path in paths if original != paths[0] else ():
-                # A file system without hard links keeps the copy.
-                with suppress(OSError), scratch_file(run) as link:
-                    os.link(original, link)
-                    link.replace(path)
+            if original != paths[0]:
+                _link(original, paths)
+
+
+def _mend_shared_weights(run: Path) -> None:
+    """Damage to a shared file reaches all its models, so they take the new model's sound copy."""
+    expected = {f: description(f).get("sha256", {}) for f in earlier_models(run)}
+    for name, digest in description(run / MODEL)["sha256"].items():
+        paths = (folder / name for folder, own in expected.items() if own.get(name) == digest)
+        _link(run / MODEL / name, [p for p in paths if p.is_file() and p.stat().st_nlink > 1])
+
+
+def _link(original: Path, copies: list[Path]) -> None:
+    for path in copies:
+        # A file system without hard links keeps the copy.
+        with suppress(OSError), scratch_file(path.parent.parent) as link:
+            os.link(original, link)
+            link.replace(path)

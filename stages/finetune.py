@@ -22,7 +22,7 @@ WARPING = tuple(
 
 class Finetune(Learner):
     name = "finetune"
-    version = 1
+    version = 2
 
     def __init__(self, run: Run, propose: Propose, maps: ExtractMaps | None = None) -> None:
         super().__init__(run, run.pretrained, True, maps, propose, maps or propose)

@@ -17,17 +17,21 @@ def score_foreign_results(
 ) -> dict[str, Any]:
     """A folder of result files, or a submission file.
 
-    No image is needed, so every listed one counts, labelled or not.
+    No image is needed. Those without XML are left out and counted, as in a run.
     """
     split = split or dataset.splits.defaults()[1]
     dataset.split(split)  # refuses ids that it does not know
-    truth = {sample.id: sample.labels for sample in dataset.splits.get(split)}
+    members = dataset.splits.get(split)
+    is_all_used = settings.data.background or not any(s.annotation_path for s in members)
+    truth = {s.id: s.labels for s in members if s.annotation_path or is_all_used}
+    unlabelled = {sample.id for sample in members} - truth.keys()
     renamed = class_renaming((n for labels in truth.values() for n in labels.names), settings.data)
     truth = {image_id: labels.renamed(renamed) for image_id, labels in truth.items()}
-    heading = {"split": short_name(split), "images": len(truth)}
+    heading = {"split": short_name(split), "images": len(truth), "unlabelled": len(unlabelled)}
     if path.is_file():
         numbering = dataset.numbering(split, settings.data.rename | renamed)
         results, heading["other_images"] = read_submission(path, Numbering(*numbering))
     else:
         results = read_folder(path, short_name(split))
+    results = {name: found.without(unlabelled) for name, found in results.items()}
     return score_with_interval(truth, results, settings.evaluate).metrics | heading

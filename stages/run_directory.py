@@ -58,7 +58,7 @@ class RunDirectory:
     def earlier_models(self) -> list[dict[str, Any]]:
         """The latest first."""
         return [
-            {"model": str(folder), "classes": earlier.classes(folder)}
+            {"model": str(folder), "classes": earlier.description(folder).get("classes", [])}
             | self._models.get(earlier.identity(folder, self._digests), {})
             for folder in earlier.earlier_models(self.folder)
         ]

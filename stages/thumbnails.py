@@ -41,10 +41,9 @@ class Thumbnails:
         import numpy as np
 
         from rcnn.dataset import near_duplicates as near
-        from rcnn.decoding import decode
 
         def read(digest: str) -> tuple[str, bytes]:
-            return digest, near.thumbnail(decode(paths[digest], near.LEAST_SIDE).pixels).tobytes()
+            return digest, near.read_thumbnail(paths[digest]).tobytes()
 
         for path in (self._cache.folder / self._folder).glob("images-*.json"):
             self._known |= read_notes(path)

@@ -23,7 +23,7 @@ HEAD_ONLY = (
 
 
 class Train(Learner):
-    version = 1
+    version = 2
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 class TrainBbox(TrainLinear):
     name = "train-bbox"
-    version = 2
+    version = 3
     head = "regressors"
 
     def settings(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class TrainSvm(TrainLinear):
     name = "train-svm"
-    version = 3
+    version = 4
     head = "svms"
 
     def settings(self) -> dict[str, Any]:

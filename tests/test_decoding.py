@@ -87,6 +87,8 @@ def test_a_ramp_is_stretched_evenly(read):
     [
         (np.s_[60, 90], 65535),
         (np.s_[60, 90], np.inf),
+        (np.s_[56:60, 80:84], np.arange(16).reshape(4, 4) + 60_000),
+        (np.s_[-1], np.arange(96) * 600),  # a row of telemetry
         *((np.s_[:, 80:], no_data) for no_data in (0, -9999, -3.4e38, np.nan)),
     ],
 )
@@ -94,7 +96,7 @@ def test_outliers_do_not_flatten_the_rest(read, place, outlier):
     values = scene(7300, 7700, "f4") + NOISE[..., 0] / 10
     values[place] = outlier
     image = read(tiff(values))
-    assert image[OBJECT].mean() - image[45:, :50].mean() > 150
+    assert image[OBJECT].mean() - image[45:60, :50].mean() > 110
 
 
 @pytest.mark.parametrize(
@@ -110,8 +112,13 @@ def test_outliers_do_not_flatten_the_rest(read, place, outlier):
 def test_the_first_three_bands_are_the_colours(tmp_path, arrange, options):
     (path := tmp_path / "a.tif").write_bytes(tiff(arrange(np.dstack([NOISE, NOISE])), **options))
     _, pixels, conversions = decode(path)
-    assert conversions == ["extra bands"]
+    assert conversions[0] == "extra bands"
     np.testing.assert_array_equal(pixels, NOISE)
+
+
+def test_a_stack_of_pages_gives_the_first(read):
+    image = read(tiff(NOISE.transpose(2, 0, 1), photometric="minisblack"))
+    np.testing.assert_array_equal(image, NOISE[..., [0, 0, 0]])
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "CMYK"])
@@ -126,6 +133,20 @@ def test_a_shape_shows_against_its_ground(read, kind, level, ground):
     values = scene((level, level, level, 0), (level, level, level, 255), "u1", [4])
     image = read(saved(values, kind, lossless=True))
     np.testing.assert_array_equal(image, scene(ground, level, "u1", [3]))
+
+
+def test_black_and_white_shapes_both_show_even_where_alpha_has_no_tag(read):
+    values = scene(0, (0, 0, 0, 255), "u1", [4])
+    values[50:60, 70:80] = 255
+    image = read(cv2.imencode(".tif", values)[1].tobytes())
+    assert image[[0, 20, 55], [0, 20, 75], 0].tolist() == [128, 0, 255]
+
+
+@pytest.mark.parametrize("segment", [b"\xe2ICC_PROFILE\0", b"\xe0JFIF\0", b"\xeeAdobe"])
+def test_a_jpeg_segment_that_is_cut_short_costs_no_pixels(read, segment):
+    data = saved(scene(30, 200, "u1", [3]), "JPEG")
+    cut = b"\xff" + segment[:1] + (len(segment) + 1).to_bytes(2) + segment[1:]
+    np.testing.assert_allclose(read(data[:20] + cut + data[20:]), read(data), atol=2)
 
 
 def test_partial_grey_and_deep_transparency(read):

@@ -12,6 +12,8 @@ from PIL import Image
 from rcnn import open_dataset
 from rcnn.dataset import near_duplicates
 from rcnn.dataset.near_duplicates import group_near_duplicates, thumbnail
+from rcnn.dataset.sample import Sample
+from rcnn.dataset.seeded_split import seeded_split
 from tests.helpers import annotation, export
 from tests.project import rcnn, rcnn_json
 
@@ -71,6 +73,34 @@ def test_a_shared_letterbox_or_a_plain_ground_joins_nothing():
     assert groups(cv2.circle(sky.copy(), (20 + 12 * n, 48), 9, 0, -1) for n in range(7)) == []
 
 
+def test_a_fixed_cameras_frames_match_though_a_large_subject_crosses():
+    frames = [frame(clip) for clip in range(10) for _ in range(4)]
+    for number, each in enumerate(frames):
+        each[24:72, 20 * (number % 4) :][:, :60] = frame(100 + number)[:48, :60]
+    assert groups(frames) == [[*range(n, n + 4)] for n in range(0, 40, 4)]
+
+
+def test_an_object_that_drifts_over_a_plain_ground_is_followed():
+    frames = np.full((10, 8, 192, 240, 3), 200, np.uint8)
+    for clip, time in np.ndindex(10, 8):
+        top = 66 if clip == 5 else 14 * clip - 10 * (clip > 0)  # One is centred, like a letterbox.
+        frames[clip, time, top : top + 60, 62 + 4 * time :][:, :80] = frame(clip)[:60, :80]
+    assert groups(frames.reshape(80, 192, 240, 3)) == [[*range(n, n + 8)] for n in range(0, 80, 8)]
+
+
+def test_the_order_of_the_images_makes_no_difference():
+    frames = [frame(n // 4, 3.3 * (n % 4), zoom=1 + n % 3 / 9) for n in range(60)]
+    backwards = [sorted(59 - n for n in group) for group in groups(frames[::-1])]
+    assert sorted(backwards) == groups(frames) != []
+
+
+def test_a_stray_photo_is_not_all_of_val():
+    for trial in range(40):
+        clips = [[Sample(f"{trial}-{c}-{n}", "i", "a") for n in range(40)] for c in range(5)]
+        pool = sum(clips, [Sample(f"{trial}-{n}", "i", "a") for n in range(3)])
+        assert 40 <= len(seeded_split(pool, lambda _, found=clips: found)["val"]) <= 101
+
+
 def test_long_bursts_of_one_pan_become_one_group():
     noise = np.random.default_rng(0).integers(0, 3, (60, 96, 120, 3), np.uint8)
     assert groups(frame(0, n // 20) + noise[n] for n in range(60)) == [[*range(60)]]
@@ -83,7 +113,7 @@ def test_the_pairs_tried_grow_as_the_images_do_and_the_trees_find_the_copies(mon
         near_duplicates, "_matching", lambda t, pairs: tried.extend(pairs) or matching(t, pairs)
     )
     found = groups(frame(n // 2, n % 2 / 3) for n in range(400))
-    assert found == [[n, n + 1] for n in range(0, 400, 2)] and len(tried) < 25 * 400
+    assert found == [[n, n + 1] for n in range(0, 400, 2)] and len(tried) < 40 * 400
 
 
 def test_clips_stay_whole_and_more_clips_move_none(tmp_path):

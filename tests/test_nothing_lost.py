@@ -19,7 +19,7 @@ from stages.cache import Cache
 from stages.learner import Learner
 from stages.locks import holding_run
 from tests.helpers import failing_on_call
-from tests.project import FAST, computed, contents, outputs, rcnn, rcnn_json, refusal, sets
+from tests.project import FAST, FASTER, computed, contents, outputs, rcnn, rcnn_json, refusal, sets
 
 
 @pytest.fixture
@@ -51,6 +51,24 @@ def test_every_earlier_model_is_kept_once_and_listed(project, other):
         project.run("detect", *sets(f"svm.c={value}"))
     kept = [contents(folder) for folder in project.out.glob("previous/model.kept-*")]
     assert all(kept.count(model) == 1 for model in kept)
+
+
+def test_damage_to_the_shared_backbone_is_mended_in_every_model(project):
+    first = contents(project.out / "model")
+    project.run("detect", *sets("detect.nms=0.5"))
+    zero_second_half(project.out / "model" / "backbone.safetensors")
+    project.run("detect")
+    assert contents(project.out / "previous" / "model.kept-1") == first
+
+
+def test_a_cache_that_is_damaged_throughout_is_made_again(project):
+    project.run("all", *FASTER)
+    before = outputs(project.out)
+    for path in project.cache.glob("*/*/*"):
+        zero_second_half(path)
+    shutil.rmtree(project.out / "model")
+    project.run("all")
+    assert outputs(project.out) == before
 
 
 def test_models_are_kept_without_hard_links_too(project, monkeypatch):
@@ -219,6 +237,9 @@ def test_settings_about_the_data_stay_with_their_dataset(project, other):
     assert "allow_trained" in project.refusal("evaluate", "--voc", other)
     assert "star" in project.run("train-svm", "--voc", other)["reports"]["train-svm"]
 
+    assert (
+        "again" not in rcnn("status", "--out", project.out, "--voc", project.voc, "--reset").stderr
+    )
     back = project.run("evaluate", "--voc", project.voc)
     assert "sun" in back["ap"] and back["split"] == "train"
 

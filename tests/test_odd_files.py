@@ -109,8 +109,10 @@ def test_files_with_other_classes_are_merged(tmp_path, other):
     root = export(tmp_path, labelled("labels/cat", "images", *"ab") | {other: dog})
     found = {sample.id: sorted(sample.names) for sample in open_dataset(root).images}
     assert found == {"a": ["cat", "dog"], "b": ["cat"]}
-    (root / other).write_text(dog.replace("dog", "cat"))
-    assert any("both describe" in sample.fault for sample in open_dataset(root).images)
+    old_copy = XML.replace("cat", "dog").replace("<size>", "<filename>a.jpg</filename><size>")
+    for rival in (dog.replace("dog", "cat"), old_copy):
+        (root / other).write_text(rival)
+        assert any("both describe" in sample.fault for sample in open_dataset(root).images)
 
 
 def test_an_edit_to_a_merged_file_is_noticed(project):
@@ -129,11 +131,18 @@ def test_an_image_is_known_by_its_content(tmp_path, suffix):
     assert sample.read().shape == (40, 60, 3)
 
 
-def test_a_class_may_be_called_mask(tmp_path):
-    files = labelled("annotations/mask", "images/mask", "a") | {"masks/a.png": picture}
+def test_a_converted_photo_wins_over_its_original(tmp_path):
+    dataset = open_dataset(export(tmp_path, labelled(".", ".", "a") | {"a.HEIC": picture}))
+    assert dataset.images[0].image_path.endswith("a.jpg") and not dataset.unlabelled
+
+
+@pytest.mark.parametrize("labels", ["annotations/mask", "annotations"])
+def test_a_class_may_be_called_mask(tmp_path, labels):
+    files = labelled(labels, "images/mask", "a") | {"masks/a.png": picture}
     files |= labelled("annotations/bare", "images/bare", "b")
     dataset = open_dataset(export(tmp_path, files))
-    assert dataset.images[1].image_path.endswith("images/mask/a.jpg") and not dataset.unlabelled
+    paths = sorted(sample.image_path for sample in dataset.images)
+    assert paths[1].endswith("images/mask/a.jpg") and not dataset.unlabelled
 
 
 @pytest.mark.parametrize(
@@ -143,6 +152,7 @@ def test_a_class_may_be_called_mask(tmp_path):
         (labelled("Annotations", "val_images", "c"), "val"),
         (labelled("test", "test", "c"), "test"),
         (labelled("Annotations", "Images", "c") | {"val.txt": "c"}, "val"),
+        (labelled("Annotations", "Images", "c") | {"test.txt": "c"}, "test"),
     ],
 )
 def test_where_only_the_held_out_side_is_named_the_rest_trains(tmp_path, held_out, split):
@@ -160,6 +170,7 @@ def test_where_only_the_held_out_side_is_named_the_rest_trains(tmp_path, held_ou
         "./a.jpg ./a.xml\n./b.jpg ./b.xml",
         '"a.jpg",cat,1,2\nb,3,4',
         "a 17\nb 18",
+        "a 1 2 30 40 0\na 5 5 9 9 1\nb\tcat",
         "a 1\nb",
     ],
 )
@@ -192,6 +203,8 @@ def test_test_images_without_xml_and_unscored_classes_stand_beside_the_score(pro
     result = rcnn("all", "--out", project.out, "--voc", project.voc, "--voc", more)
     metrics = json.loads((project.out / "metrics.json").read_text())
     assert (metrics["images"], metrics["unlabelled"], metrics["unscored"]) == (5, 1, ["ring"])
+    foreign = rcnn("evaluate", "--voc", project.voc, "--results", project.out / "results")
+    assert foreign.stdout in result.stdout
     for text in (result.stdout, (project.out / "report.html").read_text("utf-8")):
         assert "without XML, left out: 1." in text and "lack of test objects: ring." in text
 

@@ -126,6 +126,8 @@ def test_missing_and_damaged_models(project, tmp_path):
             "set/val",
             "set/drawn",
         ),
+        (labelled("set/cats", "set/JPEGImages", "a"), "set/JPEGImages", "set/drawn"),
+        (labelled("set/a", "set/a", "a") | labelled("set/b", "set/b", "b"), "set", "set/drawn"),
         (labelled("set", "set", "a") | {"new/b.jpg": picture}, "new", "set/drawn"),
     ],
 )
@@ -134,6 +136,11 @@ def test_drawings_stay_out_of_every_layout(project, tmp_path, files, source, dra
     arguments = "predict", project.out, tmp_path / source, "--draw"
     assert "another --draw" in refusal(*arguments, tmp_path / draw)
     assert rcnn_json(*arguments, tmp_path / "drawn")
+
+
+def test_a_stray_label_further_up_closes_no_folder(project, tmp_path):
+    work = export(tmp_path, labelled(".", ".", "stray") | {"work/photos/a.jpg": picture}) / "work"
+    assert rcnn_json("predict", project.out, work / "photos", "--draw", work / "drawn")
 
 
 def test_links_are_followed_and_what_is_left_out_is_counted(project, tmp_path):

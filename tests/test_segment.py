@@ -106,7 +106,7 @@ def test_a_detectors_run_keeps_its_detector(project):
     project.run("propose", *sets("data.rename=star:sun"))
     assert "sun" in project.run("segment")["iou"]
     project.run("propose", "--voc", shutil.copytree(project.voc, project.root / "other"))
-    assert "Name the one you mean" in project.refusal("segment")
+    assert "Name what you mean" in project.refusal("segment")
 
 
 def test_colour_masks_with_a_label_map_are_read_alike(fresh):

@@ -65,7 +65,9 @@ class Dataset:
         self.masks = MaskFiles(self.root, lambda: self.class_names)
         # Images whose annotation could not choose between them are not unlabelled.
         contested = {pair.annotation.stem for pair in pairs if not pair.image}
+        stems = {pair.image.stem for pair in pairs if pair.image}
         spare = [image for image in spare if image.stem not in contested]
+        spare = [image for image in spare if image.has_common_suffix or image.stem not in stems]
         spare_ids = self._ids(spare, PHOTO_ROOT, set(ids))
         self.unlabelled = [Sample(i, f.path, None) for i, f in zip(spare_ids, spare, strict=True)]
         self._files.update(zip(self.unlabelled, spare, strict=True))

@@ -13,10 +13,10 @@ MIN_OBJECTS = 5  # a rarer class, unless all are, does not get to slow the whole
 
 
 # What reading an image and its labels may have to do. `check` names the files for each.
-STRETCHED, TRANSPARENT, EXTRA_BANDS = "stretched", "transparent", "extra bands"
+STRETCHED, TRANSPARENT, EXTRA_BANDS, PAGES = "stretched", "transparent", "extra bands", "pages"
 AS_STORED, TURN_ASSUMED = "as stored", "turn assumed"
 CLIPPED, COPIES, ENCLOSED = "clipped", "copies", "enclosed"
-OF_PIXELS = STRETCHED, TRANSPARENT, AS_STORED  # These change the pixels that a file gives.
+OF_PIXELS = STRETCHED, TRANSPARENT, PAGES, AS_STORED  # These change the pixels that a file gives.
 
 
 class Facts(NamedTuple):

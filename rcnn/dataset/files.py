@@ -9,9 +9,10 @@ from typing import NamedTuple
 from rcnn.errors import RcnnError
 
 # Files with these suffixes are taken for images unopened. Any other has to look like one.
+COMMON_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "avif")
 IMAGE_SUFFIXES = (
-    *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "bmp", "tif", "tiff", "webp", "gif"),
-    *("ppm", "pgm", "pbm", "pnm", "avif", "heic", "heif", "hif", "jp2", "j2k", "jpx", "tga"),
+    *COMMON_SUFFIXES,
+    *("jpe", "mpo", "pgm", "pbm", "pnm", "heic", "heif", "hif", "jp2", "j2k", "jpx", "tga"),
 )
 NOT_IMAGES = ("xml", "txt", "mat", "json", "csv", "yaml", "yml", "toml", "md", "html", "npy", "xmp")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
@@ -44,6 +45,11 @@ class File(NamedTuple):
     folders: tuple[str, ...]  # below the root; these and the stem are in NFC, for comparing
     stem: str
     path: str
+
+    @property
+    def has_common_suffix(self) -> bool:
+        """A namesake with another is a camera's original or a depth map, not the labelled photo."""
+        return self.path.rpartition(".")[2].lower() in COMMON_SUFFIXES
 
 
 class Files(NamedTuple):
@@ -114,8 +120,19 @@ def find_files(root: str) -> Files:
         return any(PAINTED.fullmatch(name) and name not in labelled for name in folders)
 
     photos = [image for image in found.images if not is_painted(image.folders)]
+    # So it does in an image folder, if no file there is named after a photo as a true mask is.
+    stems, wanted = ({file.stem for file in files} for files in (photos, found.annotations))
+    masks = [i for i in found.images if is_painted(i.folders) and _could_be_a_class(i.folders)]
+    true_masks = {mask.folders for mask in masks if mask.stem in stems}
+    photos += [mask for mask in masks if mask.folders not in true_masks and mask.stem in wanted]
     others = [other for other in found.others if not is_painted(other.folders)]
     return found._replace(images=photos + _images_among(others, found.annotations, photos))
+
+
+@cache
+def _could_be_a_class(folders: tuple[str, ...]) -> bool:
+    *above, name = folders
+    return name.lower() in ("mask", "masks") and any(map(IMAGE_FOLDER.fullmatch, above[-1:]))
 
 
 def _images_among(others: list[File], annotations: list[File], images: list[File]) -> list[File]:

@@ -11,9 +11,10 @@ from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.text import read_text
 
-# What may follow an image's name: anything after its suffix, or numbers after a clear separator.
+# What may follow an image's name: anything after its suffix or a tab, numbers after a comma or
+# semicolon, or the four or more numbers of a box.
 AFTER_SUFFIX = re.compile(rf'"?(.+?\.(?:{"|".join(IMAGE_SUFFIXES)}))"?[\s,;].*', re.IGNORECASE)
-AFTER_SEPARATOR = re.compile(r"(.+?) *[\t,;][-+.\d\s,;]*")
+AFTER_SEPARATOR = re.compile(r"(.+?)(?: *\t.*| *[,;][-+.\d\s,;]*|(?: +[-+.\d]+){4,})")
 # A number after a space may be a column too, or it may be the end of the name.
 AFTER_SPACE = re.compile(r"(.+?)\s+([-+]?\d+)")
 FLAGS = "-1", "0", "1", "+1"
@@ -69,6 +70,7 @@ class Finder:
         # A true column is on every line, and the names before it all differ.
         names = {part[1] for part in parts if part}
         has_column = not any(found) and len(names) == len(set(lines)) > 1
+        has_column &= names.isdisjoint(self._numbered) or all(p and p[2] in FLAGS for p in parts)
         for place, part in enumerate(parts):
             if not found[place] and part and (has_column or self._is_flag(part[1], part[2])):
                 found[place] = self._named(part[1])

@@ -15,6 +15,7 @@ import numpy as np
 
 from rcnn.arrays import Array, Pixels
 from rcnn.dataset.groups import Groups
+from rcnn.decoding import decode
 from rcnn.parallel import thread_map
 
 SIDE = 48  # of a thumbnail
@@ -24,10 +25,12 @@ PROMISING = 0.45  # the correlation after a shift alone from which an affine ali
 ALIKE_OVERALL, ALIKE_LOCALLY = 0.6, 0.75  # the correlations that it must then reach
 BLANK = 12  # the most that grey levels vary along a bar of a letterbox
 FAINT = 0.1  # in grey levels; less detail than this says nothing
-SAME = 0.9  # what two mostly plain images need, with no alignment
+SAME = 0.93  # the correlation of one view with itself a moment later
+BACKGROUND = 0.3  # the share of a fixed camera's view that must be the same
+DRIFT = 2  # the longest shift between two mostly plain images
 NEIGHBOURS = 4  # tried for an image, by each descriptor in each round
 ROUNDS = 8
-LEAF, TREES = 2048, 4  # More descriptors than a leaf holds are searched in random projection trees.
+LEAF, TREES = 8192, 4  # More descriptors than a leaf holds are searched in random projection trees.
 ECC_STOP = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.003
 
 
@@ -51,10 +54,15 @@ class View(NamedTuple):
 def thumbnail(image: Pixels) -> Array:
     """(SIDE, SIDE) uint8 grey levels, without a letterbox, which unrelated images would share."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    top, left = (_bar(np.ptp(grey, axis=axis) <= BLANK) for axis in (1, 0))
-    if not (top and left):  # With both, it is an object in the middle of a plain ground.
+    rows, columns = (np.ptp(grey, axis=axis) <= BLANK for axis in (1, 0))
+    if not (rows.any() and columns.any()):  # With both, it is an object on a plain ground.
+        top, left = _bar(rows), _bar(columns)
         grey = grey[top : -top or None, left : -left or None]
     return cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def read_thumbnail(path: str) -> Array:
+    return thumbnail(decode(path, LEAST_SIDE).pixels)
 
 
 def _bar(is_blank: Array) -> int:
@@ -65,12 +73,23 @@ def _bar(is_blank: Array) -> int:
 
 def group_near_duplicates(thumbnails: Sequence[Array], workers: int = 1) -> list[list[int]]:
     """The indices of each group of two or more near-duplicates."""
-    if (count := len(thumbnails)) < 2:
+    # Sorted and without copies, so that the order in which they are given makes no difference.
+    keys = [each.tobytes() for each in thumbnails]
+    distinct = dict(sorted(zip(keys, range(len(keys)), strict=True)))
+    labels = _group_labels([thumbnails[image] for image in distinct.values()], workers)
+    label_of, members = dict(zip(distinct, labels, strict=True)), defaultdict(list)
+    for image, key in enumerate(keys):
+        members[label_of[key]].append(image)
+    return [each for each in members.values() if len(each) > 1]
+
+
+def _group_labels(thumbnails: Sequence[Array], workers: int) -> list[int]:
+    if not (count := len(thumbnails)):
         return []
     joined, tried = Groups[int](), set[tuple[int, int]]()
-    layouts, spectra = map(np.array, zip(*map(_descriptors, thumbnails), strict=True))
+    layouts, spectra, signs = map(np.array, zip(*map(_descriptors, thumbnails), strict=True))
     with_mirrors = np.concatenate([layouts, layouts[:, :, ::-1]])
-    descriptors = _standardised(with_mirrors), _standardised(spectra - spectra.mean(0))
+    descriptors = [*map(_standardised, (with_mirrors, spectra - spectra.mean(0), signs))]
     groups, growing = np.arange(count), np.ones(count, bool)
     # A burst of frames fills its members' lists, so groups that grew look further in a new round.
     for _ in range(ROUNDS):
@@ -83,18 +102,18 @@ def group_near_duplicates(thumbnails: Sequence[Array], workers: int = 1) -> list
         before, groups = groups, np.array([joined.root(image) for image in range(count)])
         if not (growing := np.isin(groups, groups[groups != before])).any():
             break
-    members = defaultdict(list)
-    for image, group in enumerate(groups.tolist()):
-        members[group].append(image)
-    return [each for each in members.values() if len(each) > 1]
+    return groups.tolist()
 
 
-def _descriptors(thumb: Array) -> tuple[Array, Array]:
-    """The layout of light and dark, and the detail's spectrum, which a shift leaves alone."""
+def _descriptors(thumb: Array) -> tuple[Array, Array, Array]:
+    """The layout of light and dark, and the spectrum and signs of the detail.
+
+    A shift leaves the spectrum alone, and a large subject leaves most of the signs.
+    """
     view, window = View.of(thumb), cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F) ** 0.5
     layout = cv2.resize(_blur(view.levels, 2.5), (8, 8), interpolation=cv2.INTER_AREA)
     spectrum = np.abs(np.fft.rfft2(view.detail * window))[np.r_[:8, -7:0], :8]
-    return layout, spectrum / (np.linalg.norm(spectrum) or 1)
+    return layout, spectrum / (np.linalg.norm(spectrum) or 1), np.sign(view.detail[1::3, 1::3])
 
 
 def _standardised(descriptors: Array) -> Array:
@@ -133,12 +152,21 @@ def _matching(thumbnails: Sequence[Array], pairs: Array) -> list[list[int]]:
     views = {image: View.of(thumbnails[image]) for image in np.unique(pairs).tolist()}
 
     def match(a: View, b: View) -> bool:
-        if a.is_plain or b.is_plain:  # Aligned, any two birds in a clear sky would match.
-            bar = SAME * np.linalg.norm(a.detail) * np.linalg.norm(b.detail)
-            return np.array_equal(a.levels, b.levels) or np.vdot(a.detail, b.detail) > bar
+        if a.is_plain or b.is_plain:  # Freely aligned, any two birds in a clear sky would match.
+            return _has_only_drifted(a, b)
+        is_in_place = np.vdot(a.detail, b.detail) > BACKGROUND / 2 * np.vdot(a.detail, a.detail)
+        if is_in_place and _agreeing_share(a, b, np.eye(2, 3), SAME) > BACKGROUND:
+            return True
         return _match_once_aligned(a, b) or _match_once_aligned(a, b.mirrored())
 
     return [pair for pair in pairs.tolist() if match(*(views[image] for image in pair))]
+
+
+def _has_only_drifted(a: View, b: View) -> bool:
+    """Whether they are the same but for a short shift, which is tried in half pixels."""
+    first, second = (cv2.resize(view.detail, None, fx=2, fy=2) for view in (a, b))
+    shifts = cv2.matchTemplate(np.pad(second, 2 * DRIFT, "edge"), first, cv2.TM_CCORR_NORMED)
+    return bool(shifts.max() > SAME and abs(a.levels.mean() - b.levels.mean()) < BLANK)
 
 
 def _match_once_aligned(a: View, b: View) -> bool:
@@ -153,15 +181,18 @@ def _match_once_aligned(a: View, b: View) -> bool:
         )
     except cv2.error:  # The alignment diverged.
         return False
-    if correlation < ALIKE_OVERALL:
-        return False
     # One strong edge, such as a horizon, can carry the whole, so most places must agree too.
+    return correlation > ALIKE_OVERALL and _agreeing_share(a, b, warp, ALIKE_LOCALLY) > 0.5
+
+
+def _agreeing_share(a: View, b: View, warp: Array, least: float) -> float:
+    """The share of the places with detail where the two correlate by more than `least`."""
     inverse = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     aligned = cv2.warpAffine(_band(b.levels, 1.4), warp, (SIDE, SIDE), flags=inverse)
     own = _band(a.levels, 1.4)
     counted = (aligned != 0) & (np.maximum(np.abs(own), np.abs(aligned)) > FAINT)
     local = _blur(own * aligned, 1.5) / np.sqrt(_blur(own**2, 1.5) * _blur(aligned**2, 1.5) + 1e-6)
-    return bool(2 * np.count_nonzero(local[counted] > ALIKE_LOCALLY) > np.count_nonzero(counted))
+    return float((local[counted] > least).mean()) if counted.any() else 0
 
 
 def _band(levels: Array, coarsest: float) -> Array:

@@ -67,7 +67,8 @@ class _Index:
         if stem != name:
             rivals = [each for each in rivals if normal(each.path).endswith(name)] or rivals
         best = min(_distance(folders, each.folders) for each in rivals)
-        return [each for each in rivals if _distance(folders, each.folders) == best]
+        tied = [each for each in rivals if _distance(folders, each.folders) == best]
+        return [each for each in tied if each.has_common_suffix] or tied
 
 
 def pair_up(annotations: list[File], images: list[File]) -> list[Pair]:
@@ -191,10 +192,12 @@ def _settled(image: File, rivals: list[File]) -> list[Pair]:
 
 
 def _classes_differ(annotations: list[File]) -> bool:
+    """A box that two files share marks one as an old copy, from before a class was renamed."""
     from rcnn.dataset.annotation import read_annotation
 
-    classes: list[str] = []
+    parts: list[object] = []
     for annotation in annotations:
         with suppress(RcnnError):  # Whoever reads its labels will hear of that.
-            classes += {each.name.casefold() for each in read_annotation(annotation.path).objects}
-    return len(classes) == len(set(classes))
+            objects = read_annotation(annotation.path).objects
+            parts += {part for each in objects for part in (each.name.casefold(), each.corners)}
+    return len(parts) == len(set(parts))

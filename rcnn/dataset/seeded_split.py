@@ -11,7 +11,7 @@ from rcnn.dataset.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.parallel import thread_map, usable_cores
 
-VAL_SHARE = 0.2
+VAL_SHARE, LEAST_VAL_SHARE = 0.2, 0.05
 # A group with more of the images than this is a fixed camera's view, and leaves too little to score
 # on. It is divided by name, and the count of near-duplicates then stands beside the score.
 WHOLE_DATASET = 0.9
@@ -23,8 +23,8 @@ NearDuplicates = Callable[[list[Sample]], list[list[Sample]]]
 def seeded_split(pool: list[Sample], near_duplicates: NearDuplicates) -> dict[str, list[Sample]]:
     """A group's side follows from its members' names, so other images never move it.
 
-    The exceptions keep a small dataset usable: `val` has at least one group, and at most half of
-    the labelled images.
+    The exceptions keep a dataset of few groups usable: `val` has at least a twentieth of the
+    labelled images where whole groups allow, and at most half.
     """
     labelled = sum(bool(sample.annotation_path) for sample in pool)
     joined, members = Groups[str](), defaultdict(list)
@@ -38,7 +38,8 @@ def seeded_split(pool: list[Sample], near_duplicates: NearDuplicates) -> dict[st
     val, taken = set[Sample](), 0
     for group in sorted(members.values(), key=_draw):
         size = sum(bool(sample.annotation_path) for sample in group)
-        is_wanted = _draw(group) <= VAL_SHARE or (size and not taken)
+        is_needed = size and not taken or (size > 1 and taken < LEAST_VAL_SHARE * labelled)
+        is_wanted = _draw(group) <= VAL_SHARE or is_needed
         if is_wanted and 2 * (taken + size) <= labelled:
             val.update(group)
             taken += size
@@ -50,12 +51,11 @@ def seeded_split(pool: list[Sample], near_duplicates: NearDuplicates) -> dict[st
 def read_near_duplicates(samples: list[Sample]) -> list[list[Sample]]:
     """Those among the labelled images, with no cache. An unreadable image is in no group."""
     from rcnn.arrays import Array
-    from rcnn.dataset.near_duplicates import LEAST_SIDE, group_near_duplicates, thumbnail
-    from rcnn.decoding import decode
+    from rcnn.dataset.near_duplicates import group_near_duplicates, read_thumbnail
 
     def read(sample: Sample) -> Array | None:
         with suppress(RcnnError):
-            return thumbnail(decode(str(sample.image_path), LEAST_SIDE).pixels)
+            return read_thumbnail(str(sample.image_path))
         return None
 
     labelled = [sample for sample in samples if sample.annotation_path and sample.image_path]

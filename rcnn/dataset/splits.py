@@ -20,6 +20,7 @@ class Splits:
         self._lists, self._finder = find_lists(texts), Finder(samples.items())
         self._read: dict[str, list[Sample]] = {}
         self.moved_to_train = 0  # images that per-class lists put on both sides
+        self.has_training = True  # Otherwise `train` is only what no other split has taken.
         self.near_duplicates: NearDuplicates = read_near_duplicates  # A run gives a cached one.
 
     @cached_property
@@ -37,8 +38,9 @@ class Splits:
                 splits |= new
             if splits.keys() & TRAINING and splits.keys() - TRAINING:
                 break
-        if splits.keys() == {"val"}:  # Only what is held out has been named.
-            held_out = set(splits["val"])
+        self.has_training = bool(splits.keys() & TRAINING) or not splits
+        if not self.has_training:  # Only what is held out has been named.
+            held_out = {sample for members in splits.values() for sample in members}
             if rest := [s for s in self._samples if s.annotation_path and s not in held_out]:
                 splits = {"train": rest} | splits
         if splits.keys() - TRAINING or self._from_folders():
@@ -64,10 +66,6 @@ class Splits:
         if "test" in self.usual():
             return self.all_but_test(), "test"
         return "train", "val"
-
-    @property
-    def has_training(self) -> bool:
-        return bool(self.usual().keys() & TRAINING)
 
     def has_list(self, name: str) -> bool:
         return name in self._lists

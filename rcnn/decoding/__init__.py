@@ -10,6 +10,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from rcnn.arrays import Pixels
+from rcnn.dataset.facts import PAGES
 from rcnn.decoding.levels import to_rgb
 from rcnn.decoding.orientation import Header, Size
 from rcnn.decoding.pillow import open_with_pillow
@@ -42,7 +43,7 @@ def decode(path: str | PathLike[str], least_side: int = 0) -> Decoded:
     with _opened(path) as source:
         bands = source.read(least_side)
         pixels, conversions = to_rgb(bands.values, bands.has_alpha)
-    header = source.header
+    header, conversions = source.header, conversions + [PAGES] * bands.is_from_pages
     return Decoded(header, pixels if bands.is_upright else header.upright(pixels), conversions)
 
 

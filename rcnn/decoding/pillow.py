@@ -23,7 +23,7 @@ FORMATS = (
     *("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000"),
     *("DIB", "PCX", "QOI", "SGI", "SUN", "TGA"),
 )
-PNG_SIGNATURE, END_OF_JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd9"
+PNG_SIGNATURE, START_OF_JPEG, END_OF_JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\xd9"
 
 pi_heif.register_heif_opener()
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS takes its place.
@@ -35,13 +35,9 @@ def open_with_pillow(path: str | PathLike[str]) -> Iterator[Source]:
     try:
         picture = Image.open(path, formats=FORMATS)
     except (OSError, ValueError):
-        with open(path, "rb") as file:
-            signature, width, height = struct.unpack(">8s8xII", file.read(24).ljust(24, b"\0"))
-        if signature != PNG_SIGNATURE:
+        if not (source := _despite_damaged_metadata(path)):
             raise
-        refuse_past_limit(width * height)
-        # Pillow refuses a PNG for one damaged text or profile chunk, which libpng passes over.
-        yield Source(Header((height, width), 1), lambda _: _read_with_opencv(path))
+        yield source
         return
     with picture:
         refuse_past_limit(picture.width * picture.height)
@@ -61,7 +57,7 @@ def read_bands(picture: ImageFile.ImageFile, least_side: int) -> Bands:
     try:
         picture.load()
     except OSError:
-        if not is_jpeg or not (whole := _with_end_marker(picture.filename)):
+        if not is_jpeg or not (whole := _whole_jpeg(str(picture.filename))):
             raise
         picture = Image.open(io.BytesIO(whole))
     if picture.mode.startswith(("I", "F")):
@@ -69,6 +65,19 @@ def read_bands(picture: ImageFile.ImageFile, least_side: int) -> Bands:
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     values = np.array(picture if picture.mode == mode else picture.convert(mode))
     return Bands(values, mode == "RGBA", is_upright)
+
+
+def _despite_damaged_metadata(path: str | PathLike[str]) -> Source | None:
+    """Pillow refuses a file for one bad text or profile chunk, which libpng and libjpeg skip."""
+    with open(path, "rb") as file:
+        signature, width, height = struct.unpack(">8s8xII", file.read(24).ljust(24, b"\0"))
+    if signature == PNG_SIGNATURE:
+        refuse_past_limit(width * height)
+        return Source(Header((height, width), 1), lambda _: _read_with_opencv(path))
+    if signature.startswith(START_OF_JPEG) and (whole := _whole_jpeg(path)):
+        pixels = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR_RGB)  # upright
+        return Source(Header(pixels.shape[:2], 1), lambda _: Bands(pixels))
+    return None
 
 
 def _orientation(picture: Image.Image) -> object:
@@ -96,10 +105,12 @@ def _read_with_opencv(path: str | PathLike[str]) -> Bands:
     return Bands(values[..., [2, 1, 0, 3][:bands]] if bands >= 3 else values, bands == 4)
 
 
-def _with_end_marker(path: str | bytes) -> bytes | None:
-    """A JPEG's bytes, if the marker is all that it lacks. Pillow would fill in missing rows."""
-    whole = Path(str(path)).read_bytes() + END_OF_JPEG
+def _whole_jpeg(path: str | PathLike[str]) -> bytes | None:
+    """Its bytes and an end marker, unless it lacks pixels, which other decoders would fill in."""
+    whole = Path(path).read_bytes() + END_OF_JPEG
     try:
+        height, width, *_ = simplejpeg.decode_jpeg_header(whole)
+        refuse_past_limit(height * width)
         simplejpeg.decode_jpeg(whole, min_factor=8, strict=True)
     except ValueError:
         return None

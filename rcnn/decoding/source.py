@@ -14,6 +14,7 @@ class Bands(NamedTuple):
     values: Array  # (H, W) or (H, W, bands), in the file's own number type
     has_alpha: bool = False  # in the last band
     is_upright: bool = False  # the decoder has applied the orientation itself
+    is_from_pages: bool = False  # Several pages of the file make up this image.
 
 
 class Source(NamedTuple):

@@ -16,7 +16,7 @@ from rcnn.decoding.orientation import Header
 from rcnn.decoding.pillow import read_bands
 from rcnn.decoding.source import Bands, Source, refuse_past_limit
 
-MAX_BANDS = 16  # An unnamed axis up to this long holds bands, not rows or frames.
+MAX_BANDS = 16  # An unnamed axis up to this long holds bands, not columns.
 PLAIN_BANDS = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
 ALPHAS = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
 
@@ -27,8 +27,8 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It reports each odd 
 def open_tiff(path: str | PathLike[str]) -> Iterator[Source]:
     """The first image in the file. Palettes, CMYK and other colour models are left to Pillow."""
     with TiffFile(path) as file:
-        page = file.pages.first
         image, axes = _first_image(file)
+        page = file.pages.first
         hw = image.shape[axes.index("Y")], image.shape[axes.index("X")]
         refuse_past_limit(max(hw[0] * hw[1], image.size / 4))  # Many bands count as more pixels.
 
@@ -39,7 +39,7 @@ def open_tiff(path: str | PathLike[str]) -> Iterator[Source]:
             values = _bands_last(image.asarray(), axes)
             if page.photometric == PHOTOMETRIC.MINISWHITE:
                 values = -values if values.dtype.kind == "f" else ~values
-            return Bands(values, _has_alpha(page, values))
+            return Bands(values, _has_alpha(page, values), is_from_pages=image.size > page.size)
 
         yield Source(Header.of(hw, page.tags.valueof("Orientation")), read)
 
@@ -49,8 +49,6 @@ def _first_image(file: TiffFile) -> tuple[Any, str]:
     series = file.series[0]
     if series.axes == "QYX" and series.shape[-1] <= MAX_BANDS:  # a saved (H, W, bands) array
         return series, "YXS"
-    if series.axes == "QYX" and series.shape[0] <= MAX_BANDS:
-        return series, "SYX"
     if "C" in series.axes and "S" not in series.axes:  # a microscope's channels
         return series, series.axes.replace("C", "S")
     return file.pages.first, file.pages.first.axes
@@ -64,7 +62,9 @@ def _bands_last(values: Array, axes: str) -> Array:
 
 
 def _has_alpha(page: Any, values: Array) -> bool:
-    """Writers tag any fourth band as alpha, infrared too. A real one is mostly full or empty."""
-    if len(page.extrasamples) != 1 or page.extrasamples[0] not in ALPHAS:
+    """Writers tag infrared as alpha, and leave alpha untagged. Alpha is mostly full or empty."""
+    is_tagged = any(each in ALPHAS for each in page.extrasamples)
+    if values.shape[2] != 4 and not (values.shape[2] == 2 and is_tagged):
         return False
-    return bool(np.isin(values[..., -1], (0, full_scale(values))).mean() > 0.5)
+    is_full, is_empty = values[..., -1] == full_scale(values), values[..., -1] == 0
+    return bool(is_full.any() and (is_full | is_empty).mean() > 0.75)

@@ -24,7 +24,7 @@ TUNING_IMAGES = 600  # plenty for one number
 
 class TrainOverlap(SingleStage):
     name = "train-overlap"
-    version = 1
+    version = 2
 
     def __init__(self, regions: MaskedRegions) -> None:
         super().__init__(regions.run, regions.extract)
