@@ -35,7 +35,8 @@ def locked(path: Path, wait: bool = True, holder: str = "another rcnn command") 
                 if error.errno not in WITHOUT_LOCKS:
                     raise
                 remedy += f" If it has ended, delete {marker}."
-                stack.enter_context(SoftFileLock(marker, timeout=MARKER_SECONDS if wait else 0))
+                # Even without `wait` it needs a moment, to clear a dead process's marker.
+                stack.enter_context(SoftFileLock(marker, timeout=MARKER_SECONDS if wait else 1))
         except Timeout as error:
             raise RcnnError(f"{path.parent} is held by {holder}. {remedy}") from error
         yield

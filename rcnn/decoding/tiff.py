@@ -34,7 +34,8 @@ def open_tiff(path: str | PathLike[str]) -> Iterator[Source]:
 
         def read(_: int) -> Bands:
             if page.photometric not in PLAIN_BANDS or page.bitspersample < 8:
-                with Image.open(path, formats=["TIFF"]) as picture:
+                # Given a path, Pillow 11 maps the file into memory and garbles a turned image.
+                with open(path, "rb") as stream, Image.open(stream, formats=["TIFF"]) as picture:
                     return read_bands(picture, 0)
             values = _bands_last(image.asarray(), axes)
             if page.photometric == PHOTOMETRIC.MINISWHITE:
