@@ -38,41 +38,44 @@ def keep_from_photos(option: str, folder: Path, photos: Photos) -> None:
     """The same where only the photos are known."""
     sources = photos.folders()
     # A stray labelled photo in a home folder must not close all of it, so look only nearby.
-    beside = {folder.parent, *sources}
-    near = {up for each in sources for up in each.parents[:2]} | beside
+    near = {folder.parent, *(up for each in sources for up in (each, *each.parents[:2]))}
 
     def is_dataset(up: Path) -> bool:
         return (
             up in photos.labelled
             or all((up / name).is_dir() for name in VOC_FOLDERS)
-            or (up in beside and _labels(up, up))
-            or (up in near and _has_labelled_folders(up))
+            or (up in near and _labelled(up, up) > (0 if up in sources else 1))
+            or (up in near and _has_labelled_folders(up, photos))
         )
 
-    is_inside = any(map(is_dataset, (folder, *folder.parents)))
-    if is_inside or folder in sources or any(folder.glob("*.xml")):
+    if folder in sources or any(folder.glob("*.xml")):
+        raise RcnnError(f"{folder} holds photos or their labels. Choose another --{option}.")
+    for dataset in filter(is_dataset, (folder, *folder.parents)):
         raise RcnnError(
-            f"{folder} is among photos or their labels. Choose another --{option}, outside them."
+            f"{dataset} holds labelled photos, and rcnn never writes inside a dataset. "
+            f"Choose another --{option}, outside it."
         )
 
 
-def _has_labelled_folders(parent: Path) -> bool:
+def _has_labelled_folders(parent: Path, photos: Photos) -> bool:
     """Whether it keeps XML and images in folders apart, or has labelled folders for splits."""
     folders = [parent / name for name in _names_in(parent) if "." not in name]
-    if any(any(f.rglob("*.[xX][mM][lL]")) for f in folders if LABEL_FOLDER.fullmatch(f.name)):
+    labels = (each for each in folders if LABEL_FOLDER.fullmatch(each.name))
+    stems = {path.stem for each in labels for path in each.rglob("*.[xX][mM][lL]")}
+    if any(photo.stem in stems for photo in photos.paths):
         return True
     images = (each for each in folders if IMAGE_FOLDER.fullmatch(each.name))
-    if any(_labels(other, each) for each in images for other in folders if other != each):
+    if any(_labelled(other, each) for each in images for other in folders if other != each):
         return True
     splits = (each for each in folders if each.name.lower() in SPLIT_NAMES)
-    return sum(_labels(each, each) or _has_labelled_folders(each) for each in splits) > 1
+    return sum(bool(_labelled(s, s)) or _has_labelled_folders(s, photos) for s in splits) > 1
 
 
-def _labels(folder: Path, images: Path) -> bool:
-    """Whether some XML in `folder` is named after one of the files in `images`."""
+def _labelled(folder: Path, images: Path) -> int:
+    """How many of the files in `images` have XML of their name in `folder`."""
     stems = {name[:-4] for name in _names_in(folder) if name.lower().endswith(".xml")}
     names = (name.rpartition(".") for name in (_names_in(images) if stems else ()))
-    return any(stem in stems and suffix.lower() in IMAGE_SUFFIXES for stem, _, suffix in names)
+    return sum(stem in stems and suffix.lower() in IMAGE_SUFFIXES for stem, _, suffix in names)
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -51,7 +51,8 @@ def evaluate(terminal: Terminal, results: str | None, **given: Any) -> None:
         raise click.UsageError("--results needs --voc, for the annotations.")
     from stages.foreign_results import score_foreign_results
 
-    started, config = time.perf_counter(), options.config(Config())
+    # Only a run that is named lends its settings, such as data.rename.
+    started, config = time.perf_counter(), options.config(None if options.out else Config())
     dataset = open_dataset(config.voc[0])
     metrics = score_foreign_results(
         absolute(results), dataset, config.test_split, config.settings()

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcnn.analysis.bootstrap import score_with_interval
-from rcnn.analysis.intervals import Evidence, difference_interval
-from rcnn.arrays import Array
+from rcnn.analysis.bootstrap import Comparable
 from rcnn.errors import RcnnError
 from rcnn.results import ClassResults, read_folder
 from stages.changes import as_typed
@@ -22,8 +20,7 @@ SHOWN = (
 
 class Standing(NamedTuple):
     metrics: dict[str, Any]
-    resampled: Array
-    evidence: Evidence
+    resampled: Comparable
     test: str  # a hash of the images, their labels and the rule that scored them
 
     def against(self, first: "Standing") -> dict[str, Any]:
@@ -31,25 +28,24 @@ class Standing(NamedTuple):
         figures = {key: self.metrics[key] for key in SHOWN}
         if self is first or self.test != first.test:
             return figures | {"difference": None, "difference_interval": None, "beyond_noise": None}
-        difference = figures["map"] - first.metrics["map"]
-        paired = difference_interval(difference, self.resampled - first.resampled, self.evidence)
+        difference, paired, is_beyond = self.resampled.against(first.resampled)
         return figures | {
             "difference": difference,
             "difference_interval": paired,
-            "beyond_noise": paired.excludes_zero,
+            "beyond_noise": is_beyond,
         }
 
 
 def standing(run: Run, results: Mapping[str, ClassResults]) -> Standing:
     data, rule = run.data, run.settings.evaluate
-    metrics, resampled, evidence = score_with_interval(data.truth, results, rule)
-    if metrics["map"] is None:
+    resampled = Comparable.of(data.truth, results, rule)
+    if (metrics := resampled.own.metrics)["map"] is None:
         raise RcnnError(
             f"{run.selection.test_split!r} has no labelled objects, so there is no mAP to compare."
         )
     contents = [(data.image_digests[s], data.label_digests[s]) for s in data.test_by_id]
     test = fingerprint(contents, rule.metric, rule.overlap)
-    return Standing(metrics | data.about_test, resampled, evidence, test)
+    return Standing(metrics | data.about_test, resampled, test)
 
 
 def finished(run: Run) -> tuple[Standing, dict[str, Any]]:

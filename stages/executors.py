@@ -6,6 +6,7 @@ An executor fills the slots of some of a stage's images, and yields how many as 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 from rcnn.errors import RcnnError
@@ -56,8 +57,10 @@ def _executor(stage: PerImageStage) -> Executor:
         from rcnn.networks.device import all_devices, find_device
 
         devices = all_devices(names := stage.run.hardware.device)
-        # `auto` may have found that they do not work, and fallen back on the CPU.
-        if len(devices) > 1 and str(find_device(names)) in devices:
+        if len(devices) > 1:  # `auto` may find that the first few do not work.
+            first = str(find_device(names))
+            devices = list(dropwhile(lambda name: name != first, devices))
+        if len(devices) > 1:
             return partial(on_devices, devices)
     return on_threads
 

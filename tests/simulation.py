@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from rcnn.analysis.bootstrap import score_with_interval
-from rcnn.analysis.intervals import difference_interval
+from rcnn.analysis.bootstrap import Comparable, score_with_interval
 from rcnn.results import ClassResults
 from rcnn.scoring import score
 from rcnn.settings import Evaluate
 from tests.helpers import labels
 
-RULE = Evaluate()
+RULE, BETTER = Evaluate(), 1.14
 
 
 def box(place):
@@ -17,7 +16,7 @@ def box(place):
 
 
 def detectors(random, images, skills, classes=1, most=1, alike=0.9):
-    """Labels, and results for each skill. A skill of 1 gives an mAP near 75, and 1.11 adds 3.
+    """Labels, and results for each skill. A skill of 1 gives an mAP near 65, and `BETTER` 3 more.
 
     Each object has a true and a false candidate, whose scores correlate by `alike` between the
     detectors. Those above zero are reported.
@@ -42,9 +41,8 @@ def detectors(random, images, skills, classes=1, most=1, alike=0.9):
 
 def verdict(truth, first, second):
     """1 if the second is better beyond noise, -1 if it is worse, and else 0."""
-    a, b = (score_with_interval(truth, each, RULE) for each in (first, second))
-    difference = b.metrics["map"] - a.metrics["map"]
-    is_beyond = difference_interval(difference, b.maps - a.maps, a.evidence).excludes_zero
+    a, b = (Comparable.of(truth, each, RULE) for each in (first, second))
+    difference, _, is_beyond = b.against(a)
     return int(np.sign(difference)) * is_beyond
 
 
@@ -68,12 +66,12 @@ def coverage(tries, images, skill, **kind):
 
 if __name__ == "__main__":
     for kind in ({}, {"alike": 0}, {"classes": 3, "most": 3}):
-        for images in (4, 10, 30, 500):
-            alarms = np.abs(verdicts(400, images, [1, 1], **kind)).mean()
-            held = coverage(200, images, 1, **kind)
+        for images in (10, 30, 500):
+            alarms = np.abs(verdicts(100 if images > 100 else 400, images, [1, 1], **kind)).mean()
+            held = coverage(100, images, 1, **kind)
             print(f"{kind}, {images} images: false alarms {alarms:.1%}, coverage {held:.1%}")
-    for kind in ({}, {"classes": 3, "most": 3}):
-        truth, found = detectors(np.random.default_rng(0), 20_000, [1, 1.11], **kind)
+    for kind in ({}, {"classes": 3}, {"classes": 3, "most": 3}):
+        truth, found = detectors(np.random.default_rng(0), 20_000, [1, BETTER], **kind)
         worse, better = (score(truth, each, RULE)["map"] for each in found)
-        power = (verdicts(100, 500, [1, 1.11], **kind) == 1).mean()
+        power = (verdicts(100, 500, [1, BETTER], **kind) == 1).mean()
         print(f"{kind}: {worse:.1%} against {better:.1%} is found {power:.0%} of the time")

@@ -116,6 +116,15 @@ def test_the_first_three_bands_are_the_colours(tmp_path, arrange, options):
     np.testing.assert_array_equal(pixels, NOISE)
 
 
+@pytest.mark.parametrize("as_pages", [False, True])
+def test_a_sparse_fourth_channel_is_no_transparency(read, as_pages):
+    values = np.dstack([NOISE, scene(0, 255, "u1")])
+    data = tiff(values, photometric="rgb", extrasamples=["unspecified"])
+    if as_pages:
+        data = tiff(values.transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"})
+    np.testing.assert_array_equal(read(data), NOISE)
+
+
 def test_a_stack_of_pages_gives_the_first(read):
     image = read(tiff(NOISE.transpose(2, 0, 1), photometric="minisblack"))
     np.testing.assert_array_equal(image, NOISE[..., [0, 0, 0]])

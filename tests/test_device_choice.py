@@ -46,20 +46,35 @@ def test_every_accelerator_is_used_unless_one_is_named(gpus):
     assert all_devices("cuda:1") == ["cuda:1"] and all_devices("cpu") == ["cpu"]
 
 
+@pytest.mark.filterwarnings("ignore:cuda.0 is too old")
 def test_auto_passes_over_a_gpu_that_is_too_old(gpus):
     gpus(PASCAL, AMPERE)
     assert all_devices("auto") == ["cuda:1"] and find_device("auto") == torch.device("cuda:1")
     gpus(PASCAL)
-    assert find_device("auto") == torch.device("cpu")
+    with pytest.warns(UserWarning, match="cuda:0 is too old"):
+        assert find_device("auto") == torch.device("cpu")
     with pytest.raises(RcnnError, match="no kernel image is available\nTry --device cpu"):
         find_device("cuda")
 
 
 def test_auto_runs_on_the_cpu_if_the_gpus_fail_for_another_reason(gpus, project):
     gpus(AMPERE, AMPERE, broken=True)
-    with pytest.warns(UserWarning, match="no kernel image is available\nThe CPU is used"):
+    with pytest.warns(UserWarning, match="no kernel image is available\nIt is passed over"):
         assert computed(project.start("--device", "auto", name="-auto"))["extract"] == 18
     assert outputs(project.root / "run-auto") == outputs(project.out)
+
+
+def test_auto_takes_the_next_gpu_though_cuda_fails_for_the_first(gpus, monkeypatch):
+    def fail_for_the_first(chosen):
+        if not getattr(chosen, "index", chosen):
+            raise RuntimeError("CUDA error: out of memory")
+        return AMPERE
+
+    gpus(AMPERE, AMPERE)
+    monkeypatch.setattr(device, "_probe", fail_for_the_first)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", fail_for_the_first)
+    with pytest.warns(UserWarning, match="out of memory"):
+        assert find_device("auto") == torch.device("cuda:1")
 
 
 def test_a_rank_does_not_fall_back_by_itself(gpus, as_rank):

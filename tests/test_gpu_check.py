@@ -8,10 +8,11 @@ import torch
 from benchmarks.gpu_check import __main__ as command
 from benchmarks.gpu_check.agreement import agreements
 from benchmarks.gpu_check.rates import time_stages
-from benchmarks.gpu_check.workloads import run
+from benchmarks.gpu_check.workloads import FULL, RECIPES, run, shrunk
 from rcnn.fast.network import RegionHead
 from rcnn.learning.optimiser import Optimiser
 from rcnn.networks.inference import Network
+from rcnn_cli.recipe import read_recipe, resolve
 from tests.tiny_recipes import TINY
 
 
@@ -50,6 +51,14 @@ def test_the_stages_that_run_the_backbone_get_baselines(
     assert {name for name, r in rates.items() if r.bare_network and r.plain_loop} == with_baselines
 
 
+def test_an_accelerators_workload_suits_every_recipe_and_runs(tmp_path, monkeypatch):
+    for recipe in RECIPES:
+        assert resolve(read_recipe(recipe) | shrunk(recipe, FULL)).propose.top == 300
+    monkeypatch.setattr("benchmarks.gpu_check.baselines.SECONDS", 0.01)
+    brief = FULL._replace(train=2, test=1, steps=1)
+    assert time_stages("faster", "cpu", tmp_path / "inputs", tmp_path, brief)["extract"].plain_loop
+
+
 def mirror_features(monkeypatch):
     real = Network.to_half
     monkeypatch.setattr(Network, "to_half", lambda self, values: real(self, values.flip(-1)))
@@ -76,6 +85,8 @@ def shift_boxes(monkeypatch):
         ("spp", mirror_features, {"extract", "train-svm", "train-bbox"}),
         ("segment", mirror_features, {"extract", "train-overlap"}),
         ("fast", learn_nothing, {"train"}),
+        ("paper-faster", learn_nothing, {"train"}),
+        ("paper-rcnn", learn_nothing, {"finetune"}),
         ("fast", shift_boxes, {"detect"}),
     ],
 )

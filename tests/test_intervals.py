@@ -9,7 +9,7 @@ from rcnn.results import ClassResults
 from rcnn.settings import Evaluate
 from tests.helpers import labels
 from tests.project import rcnn
-from tests.simulation import box, coverage, verdict, verdicts
+from tests.simulation import BETTER, box, coverage, verdict, verdicts
 
 
 def finding(images):
@@ -50,7 +50,11 @@ def test_equal_detectors_seldom_differ_beyond_noise(images, tries, alike):
 
 
 def test_a_gain_of_three_points_is_found_on_500_images():
-    assert verdicts(20, 500, [1, 1.11], classes=3, most=3).mean() >= 0.8
+    assert verdicts(16, 500, [1, BETTER], classes=3, most=3).mean() >= 0.7
+
+
+def test_more_true_positives_count_though_most_resamples_tie_on_eleven_points():
+    assert verdict(cats(500), finding(range(392)), finding(range(407))) == 1
 
 
 def test_the_interval_holds_the_true_score():

@@ -109,7 +109,11 @@ def test_files_with_other_classes_are_merged(tmp_path, other):
     root = export(tmp_path, labelled("labels/cat", "images", *"ab") | {other: dog})
     found = {sample.id: sorted(sample.names) for sample in open_dataset(root).images}
     assert found == {"a": ["cat", "dog"], "b": ["cat"]}
-    old_copy = XML.replace("cat", "dog").replace("<size>", "<filename>a.jpg</filename><size>")
+    old_copy = (
+        XML.replace("cat", "dog")
+        .replace("11", "12")
+        .replace("<size>", "<filename>a.jpg</filename><size>")
+    )
     for rival in (dog.replace("dog", "cat"), old_copy):
         (root / other).write_text(rival)
         assert any("both describe" in sample.fault for sample in open_dataset(root).images)
@@ -145,6 +149,15 @@ def test_a_class_may_be_called_mask(tmp_path, labels):
     assert paths[1].endswith("images/mask/a.jpg") and not dataset.unlabelled
 
 
+@pytest.mark.parametrize("top", ["data", "images"])
+def test_a_mask_does_not_stand_in_for_a_photo(tmp_path, top):
+    files = labelled("annotations", f"{top}/masks", "a", suffix=".png")
+    assert not open_dataset(export(tmp_path, files)).images[0].image_path
+    named = XML.replace("<size>", "<filename>raw.jpg</filename><size>")
+    export(tmp_path, {"annotations/a.xml": named, f"{top}/photos/raw.jpg": picture})
+    assert open_dataset(tmp_path).images[0].image_path.endswith("raw.jpg")
+
+
 @pytest.mark.parametrize(
     "held_out, split",
     [
@@ -170,6 +183,7 @@ def test_where_only_the_held_out_side_is_named_the_rest_trains(tmp_path, held_ou
         "./a.jpg ./a.xml\n./b.jpg ./b.xml",
         '"a.jpg",cat,1,2\nb,3,4',
         "a 17\nb 18",
+        "a 2\na 3\nb 2",
         "a 1 2 30 40 0\na 5 5 9 9 1\nb\tcat",
         "a 1\nb",
     ],

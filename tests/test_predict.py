@@ -128,7 +128,7 @@ def test_missing_and_damaged_models(project, tmp_path):
         ),
         (labelled("set/cats", "set/JPEGImages", "a"), "set/JPEGImages", "set/drawn"),
         (labelled("set/a", "set/a", "a") | labelled("set/b", "set/b", "b"), "set", "set/drawn"),
-        (labelled("set", "set", "a") | {"new/b.jpg": picture}, "new", "set/drawn"),
+        (labelled("set", "set", *"ac") | {"new/b.jpg": picture}, "new", "set/drawn"),
     ],
 )
 def test_drawings_stay_out_of_every_layout(project, tmp_path, files, source, draw):
@@ -138,8 +138,9 @@ def test_drawings_stay_out_of_every_layout(project, tmp_path, files, source, dra
     assert rcnn_json(*arguments, tmp_path / "drawn")
 
 
-def test_a_stray_label_further_up_closes_no_folder(project, tmp_path):
-    work = export(tmp_path, labelled(".", ".", "stray") | {"work/photos/a.jpg": picture}) / "work"
+def test_stray_xml_closes_no_folder(project, tmp_path):
+    files = labelled("work", "work", "stray") | {"work/labels/address.xml": "<address/>"}
+    work = export(tmp_path, files | {"work/photos/a.jpg": picture}) / "work"
     assert rcnn_json("predict", project.out, work / "photos", "--draw", work / "drawn")
 
 

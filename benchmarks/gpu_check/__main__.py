@@ -20,6 +20,7 @@ from benchmarks.gpu_check.workloads import FULL, RECIPES, SMALL
 from rcnn import RcnnError
 from rcnn.networks.device import find_device, find_precision
 from rcnn.parallel import usable_cores
+from rcnn_cli.recipe import absolute
 
 MARGIN_SECONDS = 20  # for starting Python and for writing the results
 
@@ -63,7 +64,9 @@ def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--device", default="auto")
     default = os.environ.get("OUT") or "data/gpu-check"
-    parser.add_argument("--to", type=Path, default=default, metavar="DIR", help="for the results")
+    parser.add_argument(
+        "--to", type=absolute, default=default, metavar="DIR", help="for the results"
+    )
     parser.add_argument("--recipe", action="append", choices=RECIPES, help="only these")
     parser.add_argument("--minutes", type=float, default=8, help="the limit on the whole check")
     return parser.parse_args(arguments)

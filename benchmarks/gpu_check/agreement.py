@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from benchmarks.gpu_check.workloads import run
 from rcnn.boxes import iou
+from rcnn.model_folder import BACKBONE, HEADS
 from rcnn.results import read_folder
 
 LINEAR_HEADS = {"train-svm": "svms.", "train-bbox": "regressors.", "train-overlap": ""}
@@ -19,7 +20,7 @@ LINEAR_HEADS = {"train-svm": "svms.", "train-bbox": "regressors.", "train-overla
 TOLERANCES = {
     "proposals": 0.03,
     "features": 0.1,
-    "losses": 0.1,
+    "learning": 0.1,
     "weights": 0.25,
     "detections": 0.05,
     "pixels": 0.1,
@@ -53,7 +54,7 @@ def _measure(stage):
     if stage in LINEAR_HEADS:
         return weights
     by_family = {"propose": proposals, "extract": features, "detect": detections, "segment": pixels}
-    return (by_family | {"finetune": losses, "train": losses})[stage.partition("-")[0]]
+    return (by_family | {"finetune": learning, "train": learning})[stage.partition("-")[0]]
 
 
 def relative(expected, actual):
@@ -92,8 +93,12 @@ def _stored_layers(cache):
     return layers
 
 
-def losses(stage, *runs):
-    """The relative error of the steps' total losses, which a device that learns nothing has too."""
+def learning(stage, *runs):
+    """The worst relative error of the steps' total losses, and of how far the weights moved.
+
+    At the papers' rates a few steps barely change the losses, so those alone would pass a device
+    that learns nothing.
+    """
 
     def totals(finished):
         with open(finished.out / f"{stage}-losses.csv") as file:
@@ -101,7 +106,20 @@ def losses(stage, *runs):
         names = rows[0].keys() - {"step", "rate"}
         return np.array([sum(float(row[name]) for name in names) for row in rows])
 
-    return relative(*map(totals, runs))
+    expected, actual = map(_distances_moved, runs)
+    moved = (relative(expected[name], actual[name]) for name in expected if expected[name])
+    return max(relative(*map(totals, runs)), *moved)
+
+
+def _distances_moved(finished):
+    """For the backbone, and for the biases of the class scores, which start at zero."""
+    start = load_file(finished.settings.features.backbone)
+    backbone, heads = (load_file(finished.out / "model" / name) for name in (BACKBONE, HEADS))
+    changes = [
+        np.linalg.norm(backbone[name] - start[name]) for name in backbone if "running_" not in name
+    ]
+    biases = heads.keys() & {"head.scores.bias", "softmax.bias"}
+    return {"backbone": np.linalg.norm(changes)} | {n: np.linalg.norm(heads[n]) for n in biases}
 
 
 def weights(stage, *runs):

@@ -21,6 +21,7 @@ from rcnn.networks.backbones import adapt
 from rcnn.networks.device import DTYPES, find_precision
 
 SECONDS = 0.3  # at least, for each figure
+PLAIN_BATCH = 64  # All 300 warps at once would take VGG16 8 GB in fp32.
 
 
 class Baselines:
@@ -46,7 +47,12 @@ class Baselines:
         with torch.inference_mode():
             return (
                 self._rate(lambda: self._forward(bare, batch)),
-                self._rate(lambda: self._forward(plain, self._inputs(count)).cpu()),
+                self._rate(
+                    lambda: [
+                        self._forward(plain, part).cpu()
+                        for part in self._inputs(count).split(PLAIN_BATCH)
+                    ]
+                ),
             )
 
     def training(self):

@@ -1,12 +1,19 @@
 """How much mAP would vary with another draw of test images."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from rcnn.analysis.intervals import BLOCK, Evidence, draws, score_interval
+from rcnn.analysis.intervals import (
+    BLOCK,
+    Evidence,
+    Interval,
+    difference_interval,
+    draws,
+    score_interval,
+)
 from rcnn.arrays import Array
 from rcnn.dataset.labels import Labels
 from rcnn.results import ClassResults
@@ -30,6 +37,38 @@ def score_with_interval(
     maps = resampled_maps(judged.values(), len(truth), settings) if owners else np.empty(0)
     interval = list(score_interval(metrics["map"], maps, evidence)) if owners else None
     return Resampled(metrics | {"interval": interval, "objects": len(owners)}, maps, evidence)
+
+
+class Comparable(NamedTuple):
+    """One detector's resampled scores, by the chosen rule and by the area under the curve."""
+
+    own: Resampled
+    by_area: Resampled
+
+    @classmethod
+    def of(
+        cls, truth: Mapping[str, Labels], results: Mapping[str, ClassResults], settings: Evaluate
+    ) -> Self:
+        own = score_with_interval(truth, results, settings)
+        if settings.metric != "11-point":
+            return cls(own, own)
+        area = settings.model_copy(update={"metric": "area"})
+        return cls(own, score_with_interval(truth, results, area))
+
+    def against(self, first: Self) -> tuple[float, Interval, bool]:
+        """The difference in mAP, its interval, and whether it is beyond noise.
+
+        11-point AP moves in steps, so a detector that is never worse may tie on many resamples.
+        An interval that then ends at exactly zero is settled by the area, which has no steps.
+        """
+        (gain, interval), (_, area) = map(_difference, first, self)
+        is_settled = gain > interval.low == 0 < area.low or gain < interval.high == 0 > area.high
+        return gain, interval, interval.excludes_zero or is_settled
+
+
+def _difference(first: Resampled, second: Resampled) -> tuple[float, Interval]:
+    gain = second.metrics["map"] - first.metrics["map"]
+    return gain, difference_interval(gain, second.maps - first.maps, first.evidence)
 
 
 def resampled_maps(classes: Iterable[Judged], images: int, settings: Evaluate) -> Array:

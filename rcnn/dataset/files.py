@@ -120,19 +120,23 @@ def find_files(root: str) -> Files:
         return any(PAINTED.fullmatch(name) and name not in labelled for name in folders)
 
     photos = [image for image in found.images if not is_painted(image.folders)]
-    # So it does in an image folder, if no file there is named after a photo as a true mask is.
-    stems, wanted = ({file.stem for file in files} for files in (photos, found.annotations))
-    masks = [i for i in found.images if is_painted(i.folders) and _could_be_a_class(i.folders)]
-    true_masks = {mask.folders for mask in masks if mask.stem in stems}
-    photos += [mask for mask in masks if mask.folders not in true_masks and mask.stem in wanted]
     others = [other for other in found.others if not is_painted(other.folders)]
-    return found._replace(images=photos + _images_among(others, found.annotations, photos))
+    photos += _images_among(others, found.annotations, photos)
+    # So it does beside other classes' folders, if no file there is named after a photo.
+    stems, wanted = ({file.stem for file in files} for files in (photos, found.annotations))
+    parents = {photo.folders[:-1] for photo in photos if photo.stem in wanted}
+    masks = [i for i in found.images if is_painted(i.folders) and _could_be_a_class(i.folders)]
+    true_masks = {m.folders for m in masks if m.stem in stems or m.folders[:-1] not in parents}
+    photos += [mask for mask in masks if mask.folders not in true_masks and mask.stem in wanted]
+    return found._replace(images=photos)
 
 
 @cache
 def _could_be_a_class(folders: tuple[str, ...]) -> bool:
     *above, name = folders
-    return name.lower() in ("mask", "masks") and any(map(IMAGE_FOLDER.fullmatch, above[-1:]))
+    return name.lower() in ("mask", "masks") and any(
+        IMAGE_FOLDER.fullmatch(parent) and parent.lower() != "data" for parent in above[-1:]
+    )
 
 
 def _images_among(others: list[File], annotations: list[File], images: list[File]) -> list[File]:

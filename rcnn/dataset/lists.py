@@ -67,9 +67,9 @@ class Finder:
         if all(found):
             return found
         parts = [AFTER_SPACE.fullmatch(line) for line in lines]
-        # A true column is on every line, and the names before it all differ.
+        # A true column is on every line, after several names.
         names = {part[1] for part in parts if part}
-        has_column = not any(found) and len(names) == len(set(lines)) > 1
+        has_column = not any(found) and all(parts) and len(names) > 1
         has_column &= names.isdisjoint(self._numbered) or all(p and p[2] in FLAGS for p in parts)
         for place, part in enumerate(parts):
             if not found[place] and part and (has_column or self._is_flag(part[1], part[2])):

@@ -1,17 +1,21 @@
 """Pairing each annotation with its image: the same stem, and of those the nearest."""
 
+import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import combinations, product
 from typing import NamedTuple
 
 from rcnn.dataset.files import IMAGE_FOLDER, IMAGE_SUFFIXES, LABEL_FOLDER, File, normal, split_of
 from rcnn.errors import RcnnError
 
 ROOT_TAG = re.compile(rb"<annotation[\s/>]", re.IGNORECASE)
+SAME_BOX = 4  # pixels between the corners of two boxes
+COMPARED = 50  # A copy of a file shows in its first objects.
 
 
 class Pair(NamedTuple):
@@ -195,9 +199,14 @@ def _classes_differ(annotations: list[File]) -> bool:
     """A box that two files share marks one as an old copy, from before a class was renamed."""
     from rcnn.dataset.annotation import read_annotation
 
-    parts: list[object] = []
+    files = []
     for annotation in annotations:
         with suppress(RcnnError):  # Whoever reads its labels will hear of that.
-            objects = read_annotation(annotation.path).objects
-            parts += {part for each in objects for part in (each.name.casefold(), each.corners)}
-    return len(parts) == len(set(parts))
+            files.append(read_annotation(annotation.path).objects)
+    names = [name for objects in files for name in {each.name.casefold() for each in objects}]
+    boxes = (
+        (a.corners, b.corners)
+        for one, other in combinations(files, 2)
+        for a, b in product(one[:COMPARED], other[:COMPARED])
+    )
+    return len(names) == len(set(names)) and all(math.dist(*pair) > SAME_BOX for pair in boxes)

@@ -63,9 +63,10 @@ def _bands_last(values: Array, axes: str) -> Array:
 
 
 def _has_alpha(page: Any, values: Array) -> bool:
-    """Writers tag infrared as alpha, and leave alpha untagged. Alpha is mostly full or empty."""
+    """Some writers tag infrared as alpha, which is mostly full or empty. OpenCV tags nothing."""
     is_tagged = any(each in ALPHAS for each in page.extrasamples)
-    if values.shape[2] != 4 and not (values.shape[2] == 2 and is_tagged):
+    is_opencvs = page.photometric == PHOTOMETRIC.RGB and not page.extrasamples
+    if page.samplesperpixel not in (2, 4) or not (is_tagged or is_opencvs):
         return False
     is_full, is_empty = values[..., -1] == full_scale(values), values[..., -1] == 0
     return bool(is_full.any() and (is_full | is_empty).mean() > 0.75)

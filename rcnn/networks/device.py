@@ -30,19 +30,30 @@ def all_devices(names: str) -> list[str]:
 
 
 def find_device(names: str) -> torch.device:
-    """The first of them, or under torchrun this rank's. `auto` falls back on the CPU."""
-    name = _own_device(all_devices(names))
+    """The first of them, or under torchrun this rank's.
+
+    `auto` takes the first that works, and else the CPU. A rank does not, because one that fell back
+    by itself could not train with the others.
+    """
+    if names != "auto" or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        name = _own_device(all_devices(names))
+        if fault := _fault_of(name):
+            raise RcnnError(f"{fault}\nTry --device cpu.")
+        return torch.device(name)
+    for name in all_devices(names):
+        if not (fault := _fault_of(name)):
+            return torch.device(name)
+        warnings.warn(f"{fault}\nIt is passed over.", stacklevel=1)
+    return torch.device("cpu")
+
+
+def _fault_of(name: str) -> str | None:
     try:
         device = torch.device(name)
         call_on(device, _probe, device)
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = f"Cannot use the device {name!r}: {str(error).splitlines()[0]}"
-        # A rank that fell back by itself could not train with the others.
-        if names != "auto" or int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise RcnnError(f"{cause}\nTry --device cpu.") from error
-        warnings.warn(f"{cause}\nThe CPU is used instead.", stacklevel=1)
-        return torch.device("cpu")
-    return device
+        return f"Cannot use the device {name!r}: {str(error).splitlines()[0]}"
+    return None
 
 
 def find_precision(name: str, device: torch.device) -> str:
@@ -57,7 +68,14 @@ def _is_too_old(number: int) -> bool:
     """Whether the GPU predates all of torch's CUDA kernels. Asking takes none of its memory."""
     built = re.findall(r"(?:sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     oldest = min(((int(major), int(minor)) for major, minor in built), default=None)
-    return oldest is not None and torch.cuda.get_device_capability(number) < oldest
+    try:
+        is_too_old = oldest is not None and torch.cuda.get_device_capability(number) < oldest
+    except RuntimeError:  # CUDA does not start, which the probe is going to report.
+        return False
+    if is_too_old:
+        message = f"cuda:{number} is too old for this build of torch, so it is passed over."
+        warnings.warn(message, stacklevel=1)
+    return is_too_old
 
 
 def _own_device(devices: list[str]) -> str:
