@@ -169,6 +169,6 @@ def test_skip_bad_leaves_out_the_images_of_faulty_masks(fresh):
     summary = fresh.segment("--skip-bad")
     assert summary["skipped"] == ["000001", "000015"] and summary["images"] == 5
     elsewhere = shutil.copy(fresh.image(0), fresh.root)
-    assert "among photos" in refusal(
+    assert "another --masks" in refusal(
         "predict", fresh.out, elsewhere, "--masks", fresh.mask(0).parent
     )
