@@ -1,4 +1,4 @@
-"""Users' text: reading a file of it, and spelling a class name one way."""
+"""Users' text: reading a file of it, spelling a class name one way, and listing names."""
 
 import json
 import re
@@ -24,3 +24,8 @@ def read_text(path: str | PathLike[str]) -> str:
 def class_name(text: str) -> str:
     """Names that print alike become equal: NFC, no invisible marks, and single plain spaces."""
     return unicodedata.normalize("NFC", " ".join(INVISIBLE.sub("", text).split()))
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    others = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + others

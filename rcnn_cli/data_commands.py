@@ -115,15 +115,16 @@ def cache(
         kinds[file.kind]["files"] += 1
         kinds[file.kind]["bytes"] += file.bytes
         kinds[file.kind]["unused"] += 0 if file.used else file.bytes
+    claimants = keeper.claims()
     sizes = {
         "cache": str(path),
-        "runs": sorted(str(run) for run, _ in keeper.claims()),
+        "runs": sorted(str(run) for run, _ in claimants),
         "kinds": kinds,
     }
     if action:
         sizes["removed"] = {"files": len(removed), "bytes": sum(file.bytes for file in removed)}
     terminal.show(tables.cache_text(sizes), as_json)
-    for run in (run for run, claims in keeper.claims() if not claims):
+    for run in (run for run, claims in claimants if not claims):
         terminal.say(
             f"{shown(run)} has no record of the files that it uses, so all are kept. "
             f"`rcnn all --out {shlex.quote(shown(run))}` makes one."

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rcnn.dataset.files import CACHE_MARK, IMAGE_SUFFIXES, LITTER, NOT_IMAGES
 from rcnn.errors import RcnnError
+from rcnn.text import some_of
 from rcnn_cli.drawings import is_drawing
-from stages.changes import some_of
 
 
 class Photos:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rcnn.analysis.caveats import basis, caveats
+from rcnn.text import some_of
 from rcnn_cli.terminal import shown
-from stages.changes import some_of
 from stages.pipeline import Outcome, Status
 
 STANDING = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from rcnn.errors import RcnnError
 from rcnn.settings import MAX_DETAIL, Settings
-from stages.changes import some_of
+from rcnn.text import some_of
 from stages.run import Run
 from stages.trials import Cost, timed
 

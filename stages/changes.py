@@ -3,6 +3,7 @@
 from typing import Any
 
 from rcnn.settings import Settings
+from rcnn.text import some_of
 
 
 def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -25,11 +26,6 @@ def describe_changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
         if names:
             reasons.append(f"{some_of(names, 3)} {verb}")
     return reasons
-
-
-def some_of(names: list[str], most: int = 5) -> str:
-    others = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + others
 
 
 def as_typed(value: Any) -> str:

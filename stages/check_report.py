@@ -10,7 +10,7 @@ from rcnn.dataset.files import normal
 from rcnn.dataset.ilsvrc import WORDNET_ID
 from rcnn.dataset.sample import Sample
 from rcnn.settings import Data
-from stages.changes import some_of
+from rcnn.text import some_of
 from stages.check import CheckedData
 
 NAMED = 5

@@ -75,7 +75,8 @@ class Learner(SingleStage):
         )
 
     def slots(self) -> Learnt:
-        return Learnt(*[*self._bundle().slots(), self.start.slot][:3])
+        layers, log, *tuned = self._bundle().slots()
+        return Learnt(layers, log, tuned[0] if tuned else self.start.slot)
 
     def tally(self) -> tuple[int, int]:
         return int(not self.slots().layers.digest), 1

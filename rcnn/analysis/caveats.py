@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rcnn.text import some_of
+
 NAMED = 10  # classes in a line
 
 
@@ -22,9 +24,9 @@ def caveats(metrics: Mapping[str, Any]) -> list[str]:
     if count := metrics.get("unlabelled"):
         lines.append(f"Test images without XML, left out: {count:,}.")
     if names := metrics.get("unscored"):
-        lines.append(f"Not scored, for lack of test objects: {_some(names)}.")
+        lines.append(f"Not scored, for lack of test objects: {some_of(names, NAMED)}.")
     if names := metrics.get("without_results"):
-        lines.append(f"No result file, so AP 0: {_some(names)}.")
+        lines.append(f"No result file, so AP 0: {some_of(names, NAMED)}.")
     if count := metrics.get("other_images"):
         lines.append(f"Lines about other images, left out: {count:,}.")
     if skipped := metrics.get("skipped"):
@@ -34,8 +36,3 @@ def caveats(metrics: Mapping[str, Any]) -> list[str]:
 
 def _counted(count: int, plural: str) -> str:
     return f"{count:,} {plural[:-1] if count == 1 else plural}"
-
-
-def _some(names: list[str]) -> str:
-    others = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
-    return ", ".join(names[:NAMED]) + others

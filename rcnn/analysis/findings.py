@@ -100,10 +100,7 @@ def _for_placement(diagnosis: Diagnosis, map_with: MapWith) -> tuple[str, str]:
         return f"{change} gains {100 * gain:.1f} points here", f"--set detect.{key}={value}"
     if not settings.is_fast and not settings.bbox.enabled:
         return _sweep("Switch box regression on", settings, "bbox.enabled", True)
-    return (
-        "Other NMS settings gain nothing here. Tighten the labels, and add more.",
-        "",
-    )
+    return "Other NMS settings gain nothing here. Tighten the labels, and add more.", ""
 
 
 def _for_background(settings: Settings) -> tuple[str, str]:
@@ -118,8 +115,8 @@ def _for_background(settings: Settings) -> tuple[str, str]:
 def _for_confusion(settings: Settings) -> tuple[str, str]:
     backbone = settings.features.backbone
     if backbone.startswith("vit_small_patch14_dinov2") and not settings.features.backbone_is_file:
-        advice, larger = "Try a larger backbone, at four times the time", ("small", "base")
-        return _sweep(advice, settings, "features.backbone", backbone.replace(*larger))
+        advice = "Try a larger backbone, at four times the time"
+        return _sweep(advice, settings, "features.backbone", backbone.replace("small", "base"))
     return "Label more of both classes, or merge them with data.rename.", ""
 
 

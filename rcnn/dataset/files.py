@@ -59,7 +59,6 @@ class Files(NamedTuple):
     images: list[File]
     texts: list[File]
     tables: list[File]  # MATLAB's
-    others: list[File]  # of unknown kinds
 
 
 def normal(text: str) -> str:
@@ -86,7 +85,8 @@ def split_of(folders: tuple[str, ...]) -> tuple[str, str] | None:
 
 def find_files(root: str) -> Files:
     """Leaves out hidden files, archive litter, masks, painted copies, and our runs and caches."""
-    found = Files([], [], [], [], [])
+    found = Files([], [], [], [])
+    unknown: list[File] = []
     kinds = {"xml": found.annotations, "txt": found.texts, "mat": found.tables}
     kinds |= dict.fromkeys(IMAGE_SUFFIXES, found.images)
 
@@ -109,26 +109,30 @@ def find_files(root: str) -> Files:
             elif stem and suffix.lower() in kinds:
                 kinds[suffix.lower()].append(File(folders, stem, entry.path))
             elif suffix.lower() not in NOT_IMAGES:
-                found.others.append(File(folders, stem or name, entry.path))
+                unknown.append(File(folders, stem or name, entry.path))
 
     visit(root, (), frozenset([os.path.realpath(root)]))
+    return found._replace(images=_photos(found.images, unknown, found.annotations))
+
+
+def _photos(images: list[File], unknown: list[File], annotations: list[File]) -> list[File]:
+    """The images that are not masks or painted copies, and those under an unusual name."""
     # A folder called "mask" holds a class's photos if XML lies in a folder of the same name.
-    labelled = {name for folders in {xml.folders for xml in found.annotations} for name in folders}
+    labelled = {name for folders in {xml.folders for xml in annotations} for name in folders}
 
     @cache
     def is_painted(folders: tuple[str, ...]) -> bool:
         return any(PAINTED.fullmatch(name) and name not in labelled for name in folders)
 
-    photos = [image for image in found.images if not is_painted(image.folders)]
-    others = [other for other in found.others if not is_painted(other.folders)]
-    photos += _images_among(others, found.annotations, photos)
-    # So it does beside other classes' folders, if no file there is named after a photo.
-    stems, wanted = ({file.stem for file in files} for files in (photos, found.annotations))
+    photos = [image for image in images if not is_painted(image.folders)]
+    others = [other for other in unknown if not is_painted(other.folders)]
+    photos += _images_among(others, annotations, photos)
+    # One beside other classes' folders also holds photos, if no file in it is named after a photo.
+    stems, wanted = ({file.stem for file in files} for files in (photos, annotations))
     parents = {photo.folders[:-1] for photo in photos if photo.stem in wanted}
-    masks = [i for i in found.images if is_painted(i.folders) and _could_be_a_class(i.folders)]
+    masks = [i for i in images if is_painted(i.folders) and _could_be_a_class(i.folders)]
     true_masks = {m.folders for m in masks if m.stem in stems or m.folders[:-1] not in parents}
-    photos += [mask for mask in masks if mask.folders not in true_masks and mask.stem in wanted]
-    return found._replace(images=photos)
+    return photos + [m for m in masks if m.folders not in true_masks and m.stem in wanted]
 
 
 @cache

@@ -55,13 +55,17 @@ def to_labels(annotation: Annotation, image_hw: tuple[float, float] | None) -> L
 def _misplacement(corners: Corners, height: float, width: float) -> str:
     """What is wrong with a box that clipping would only hide, if anything."""
     xmin, ymin, xmax, ymax = corners
-    spans = f"x {xmin:g} to {xmax:g}, y {ymin:g} to {ymax:g}"
     if xmin - 1 >= width or ymin - 1 >= height or xmin < 0 >= xmax or ymin < 0 >= ymax:
         return "it is outside the image"
     if max(map(abs, corners)) < 1.5 and any(corner % 1 for corner in corners):
-        return f"its corners are in 0–1 units, not in pixels: {spans}"
+        return f"its corners are in 0–1 units, not in pixels: {_spans(corners)}"
     # The pixel beyond each edge counts as inside, because tools differ in their origin.
     inside = (min(xmax, width + 1) - max(xmin, 0) + 1) * (min(ymax, height + 1) - max(ymin, 0) + 1)
     if 2 * inside < (xmax - xmin + 1) * (ymax - ymin + 1):
-        return f"it lies mostly outside the image: {spans}"
+        return f"it lies mostly outside the image: {_spans(corners)}"
     return ""
+
+
+def _spans(corners: Corners) -> str:
+    xmin, ymin, xmax, ymax = corners
+    return f"x {xmin:g} to {xmax:g}, y {ymin:g} to {ymax:g}"

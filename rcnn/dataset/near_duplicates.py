@@ -32,6 +32,7 @@ NEIGHBOURS = 4  # tried for an image, by each descriptor in each round
 ROUNDS = 8
 LEAF, TREES = 8192, 4  # More descriptors than a leaf holds are searched in random projection trees.
 ECC_STOP = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.003
+WINDOW = cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F) ** 0.5
 
 
 class View(NamedTuple):
@@ -110,9 +111,9 @@ def _descriptors(thumb: Array) -> tuple[Array, Array, Array]:
 
     A shift leaves the spectrum alone, and a large subject leaves most of the signs.
     """
-    view, window = View.of(thumb), cv2.createHanningWindow((SIDE, SIDE), cv2.CV_32F) ** 0.5
+    view = View.of(thumb)
     layout = cv2.resize(_blur(view.levels, 2.5), (8, 8), interpolation=cv2.INTER_AREA)
-    spectrum = np.abs(np.fft.rfft2(view.detail * window))[np.r_[:8, -7:0], :8]
+    spectrum = np.abs(np.fft.rfft2(view.detail * WINDOW))[np.r_[:8, -7:0], :8]
     return layout, spectrum / (np.linalg.norm(spectrum) or 1), np.sign(view.detail[1::3, 1::3])
 
 

@@ -22,6 +22,7 @@ from rcnn.networks.out_of_memory import explaining_out_of_memory
 from rcnn.networks.threads import call_on, use_cores
 from rcnn.parallel import thread_map
 from rcnn.settings import Learning
+from rcnn.text import some_of
 from rcnn.training import PLAIN_JOB, Checkpoint, Job
 
 LOG_ROWS = 200  # at most; each is the mean of its steps
@@ -160,12 +161,11 @@ class _Descent:
 
     def _diverged(self, what: str, step: int, parts: Sequence[Tally]) -> RcnnError:
         images = list(dict.fromkeys(image for part in parts for image in part.images))
-        others = f" and {len(images) - NAMED} more" if len(images) > NAMED else ""
         section = type(self.settings).__name__.lower()
         wider = " or try --precision fp32" if self.precision != "fp32" else ""
         return RcnnError(
-            f"The {what} is not finite at step {step + 1:,}, on {', '.join(images[:NAMED])}"
-            f"{others}. Any checkpoint is from before that, and is kept. "
+            f"The {what} is not finite at step {step + 1:,}, on {some_of(images, NAMED)}. "
+            "Any checkpoint is from before that, and is kept. "
             f"Check those images' labels, lower {section}.rate{wider}."
         )
 
