@@ -46,11 +46,10 @@ def main():
             random = np.random.default_rng(0)
             for split, share in (("train", 0.95), ("val", 0.05)):
                 write_split(root, split, round(share * count), random)
-            for state in ("cold", "warm"):
-                done = rcnn("check", "--data", root, "--cache", Path(folder, "cache"))
-                print(
-                    f"{count:,} images, {state}: {done['seconds']:.1f} s, {done['peak_gb']:.2f} GB"
-                )
+            done = rcnn("check", "--data", root, "--cache", Path(folder, "cache"))
+            print(
+                f"{count:,} images: {done['seconds']:.1f} s, {done['peak_gb']:.2f} GB", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -192,6 +192,12 @@ def _images_among(others: list[File], annotations: list[File], images: list[File
     return [file for path, file in named.items() if os.path.isfile(path) and is_image(path)]
 
 
+def path_parts(path: str) -> list[str]:
+    """Split a path of any system into its names, of which there is always one."""
+    parts = [part for part in re.split(r"[/\\]", normal(path.strip())) if part.strip(".")]
+    return parts or [""]
+
+
 def without_image_suffix(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
     return stem if stem and suffix.lower() in IMAGE_SUFFIXES else name

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from rcnn.data.coco_ids import CocoIds
-from rcnn.data.files import without_image_suffix
+from rcnn.data.files import path_parts, without_image_suffix
 from rcnn.data.formats.coco.document import key, read_json
-from rcnn.data.formats.coco.images import path_parts
 from rcnn.data.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.evaluation.result_files import ClassResults
@@ -51,6 +50,11 @@ def read_coco_results(
             x, y, width, height = row["bbox"]
             if not math.isfinite(sum(values := (row["score"], x, y, x + width, y + height))):
                 raise ValueError
+            if min(width, height) < 0:
+                raise RcnnError(
+                    f"{path}, detection {number}: its size is negative: {width:g}×{height:g}. "
+                    "Write each bbox as x, y, width and height."
+                )
             if image := images[key(row[field])]:
                 name = row.get("category_name")
                 by_category[str(name) if name else int(row["category_id"])].append((image, values))

@@ -77,7 +77,10 @@ def _has_objects(entry: Entry) -> bool:
 
 def _agree(own: Annotation, rival: Entry, entry: Entry) -> bool:
     """Tell whether the objects pair up. Converters often drop the difficult ones and the crowds."""
-    other = rival.read()
+    try:
+        other = rival.read()
+    except RcnnError:
+        return False
     image_hw = own.image_hw or other.image_hw
     if not image_hw and entry.pair.image:
         from rcnn.data.decoding import read_header

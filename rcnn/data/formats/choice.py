@@ -19,9 +19,10 @@ FEW_UNLABELLED = 2  # In one split, so few are no evidence of that.
 def read_labels(path: Path, files: Files, settings: Data) -> tuple[str, Reading]:
     """Return the name of the folder's format, and what that finds. docs/datasets.md has the rules.
 
-    A format that cannot be read is passed over if another can, as when old files lie about.
+    A format that cannot be read is passed over only beside VOC, where it is most often the remains
+    of a conversion.
     """
-    readings, errors = {}, []
+    readings, errors = {}, {}
     for name in sorted(FORMATS, key=lambda name: name != settings.format):
         try:
             if FORMATS[name].recognises(files) and (found := FORMATS[name].read(files)).entries:
@@ -29,11 +30,11 @@ def read_labels(path: Path, files: Files, settings: Data) -> tuple[str, Reading]
         except RcnnError as error:
             if name == settings.format:
                 raise
-            errors.append(error)
+            errors[name] = error
         if settings.format in readings:
             break
     if not readings and errors:
-        raise errors[0]
+        raise next(iter(errors.values()))
     if not readings and path.is_file():
         raise RcnnError(
             f"There are no YOLO labels under {path.parent}. Move {path.name} above its images and "
@@ -46,6 +47,11 @@ def read_labels(path: Path, files: Files, settings: Data) -> tuple[str, Reading]
         )
     with_images = {k: v for k, v in readings.items() if any(e.pair.image for e in v.entries)}
     (name, reading), *others = (with_images or readings).items()
+    if errors and name != "voc":
+        raise RcnnError(
+            f"{next(iter(errors.values()))} Or read the {name.upper()} labels in the same folder, "
+            f"with --set data.format={name}."
+        )
     reading = _settle_background(path, reading, settings)
     for other in others:
         reading = cross_checked((name, reading), other)

@@ -142,3 +142,16 @@ def test_a_test_file_without_annotations_is_not_scored(tmp_path):
         tmp_path, LAYOUTS["roboflow"] | {"test/t.png": picture, "test/x.json": json.dumps(withheld)}
     )
     assert open_dataset(tmp_path).splits.defaults() == ("train", "val")
+
+
+def test_a_clip_that_is_absent_does_not_borrow_the_frames_of_another(tmp_path):
+    export(tmp_path, pictures("one/a.png") | {"all.json": document("one/a.png", "two/a.png")})
+    faults = [sample.fault for sample in open_dataset(tmp_path).images]
+    assert faults[0] == "" and "two/a.png, is missing" in faults[1]
+
+
+def test_two_files_may_list_an_images_objects_in_different_orders(tmp_path):
+    both = json.loads(document("a.png"))
+    both["annotations"] += json.loads(document("a.png", bbox=[1, 1, 9, 9]))["annotations"]
+    export(tmp_path, {"old.json": json.dumps(both | {"annotations": both["annotations"][::-1]})})
+    assert samples(tmp_path, json.dumps(both))[0].names == ["cat", "cat"]

@@ -93,6 +93,13 @@ def test_formats_that_differ_are_both_named_and_one_can_be_chosen(tmp_path, chan
     assert open_dataset(tmp_path, "yolo").format == "yolo"
 
 
+def test_old_labels_are_not_read_in_place_of_damaged_ones(tmp_path):
+    export(tmp_path, YOLO | {"images/a.png": picture, "result.json": '{"images": ['})
+    with pytest.raises(RcnnError, match="result.json is not valid JSON.*data.format=yolo"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, "yolo").images[0].names == ["cat"]
+
+
 @pytest.mark.parametrize("name", ["aquarium", "football", "cells"])
 def test_a_real_set_has_the_boxes_of_its_labels_written_as_voc(real_data, tmp_path, name):
     root, expected = real_data / "suite" / name, {}

@@ -177,3 +177,10 @@ def test_a_test_split_outlasts_a_val_that_repeats_train_and_a_stale_xml(tmp_path
     files = labelled("day", "day", *"ab") | labelled("night", "night", "c")
     files |= {"d.yaml": "train: day\nval: day\ntest: night\n" + NAMES, "old/z.xml": "<annotation/>"}
     assert splits(export(tmp_path, files)) == {"train": "day/aday/b", "test": "night/c"}
+
+
+@pytest.mark.parametrize("paths", ["train: x\nval: wh\n", "train: [x, wh]\nval: z\n"])
+def test_a_mistyped_path_does_not_drop_its_images(tmp_path, paths):
+    files = labelled("x", "x", "a") | labelled("why", "why", "b") | labelled("z", "z", "c")
+    with pytest.raises(RcnnError, match="wh in .*d.yaml is not in the dataset, and .*why is in no"):
+        open_dataset(export(tmp_path, files | {"d.yaml": paths + NAMES}))

@@ -64,10 +64,8 @@ def test_a_difficult_object_excuses_one_detection_and_there_is_no_cap(tmp_path):
     assert (ours["ap"], ours["large"]) == (pytest.approx(299 / 300), None)
 
 
-def read(path, *categories, image=7):
-    rows = [
-        {"image_id": image, "category_id": k, "bbox": [1, 2, 3, 4], "score": 1} for k in categories
-    ]
+def read(path, *categories, image=7, bbox=(1, 2, 3, 4)):
+    rows = [{"image_id": image, "category_id": k, "bbox": bbox, "score": 1} for k in categories]
     path.write_text(json.dumps(rows))
     results, _ = read_coco_results(path, CocoIds({"007": 7}, {"a": 1, "b": 2, "c": 3}), [], {})
     return "".join(name for name, found in results.items() if found.ids == ["007"])
@@ -81,6 +79,8 @@ def test_foreign_categories_count_from_whichever_of_0_and_1_fits(tmp_path):
             read(path, *categories)
     with pytest.raises(RcnnError, match="No image_id"):
         read(path, 0, image=8)
+    with pytest.raises(RcnnError, match="detection 1: its size is negative"):
+        read(path, 0, bbox=(9, 9, -3, 4))
 
 
 @pytest.mark.parametrize("naming", ["id", "file_name"])

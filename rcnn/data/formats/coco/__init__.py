@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rcnn.data.annotation import Annotation, Entry, Object, Pair, Reading
-from rcnn.data.files import File, Files, without_image_suffix
+from rcnn.data.annotation import Annotation, Corners, Entry, Object, Pair, Reading
+from rcnn.data.files import File, Files, path_parts, without_image_suffix
 from rcnn.data.formats.coco.document import Document, Row, key, read_document, to_json
-from rcnn.data.formats.coco.images import ImageIndex, path_parts, stated_split
+from rcnn.data.formats.coco.images import ImageIndex, stated_split
 from rcnn.data.limits import refuse_too_many_objects
 from rcnn.errors import RcnnError
 
@@ -43,7 +43,7 @@ def read(files: Files) -> Reading:
         for entry in _entries(file, documents[file], index):
             image = entry.named_by or file
             earlier = entries.get(image, entry)
-            entries[image] = entry if earlier.digest == entry.digest else _disputed(earlier, entry)
+            entries[image] = entry if _are_alike(earlier, entry) else _disputed(earlier, entry)
             if split := stated_split(file):
                 splits[split].append(image)
     return Reading([entries[image] for image in sorted(entries)], splits)
@@ -94,6 +94,15 @@ def _entries(file: File, document: Document, index: ImageIndex) -> Iterator[Entr
         fault = f"{where}: no image has the id {image_id}. Add its entry, or delete this."
         absent = File(file.folders, f"{file.stem} {image_id}", file.path)
         yield Entry(Pair(file, None, fault), Annotation, digest=image_id, named_by=absent)
+
+
+def _are_alike(one: Entry, other: Entry) -> bool:
+    """Tell whether two entries for an image have the same objects, in whatever order."""
+
+    def shapes(found: Annotation) -> list[set[tuple[str, Corners]]]:
+        return [{(each.name, each.box) for each in kind} for kind in (found.objects, found.crowds)]
+
+    return one.digest == other.digest or shapes(one.read()) == shapes(other.read())
 
 
 def _disputed(one: Entry, other: Entry) -> Entry:

@@ -1,10 +1,17 @@
 """Finding the image that a COCO file's `file_name` means."""
 
 import os
-import re
 from collections import defaultdict
 
-from rcnn.data.files import File, Files, normal, split_in_name, split_of, without_image_suffix
+from rcnn.data.files import (
+    File,
+    Files,
+    normal,
+    path_parts,
+    split_in_name,
+    split_of,
+    without_image_suffix,
+)
 from rcnn.data.formats.pairing import distance
 
 
@@ -34,13 +41,20 @@ class ImageIndex:
         """
         found, split = [self._find(name, labels) for name in file_names], stated_split(labels)
         is_filed_by_split = split and any(_split(each[0]) == split for each in found if each)
+        named = [*zip(found, file_names, strict=True)]
+        in_named_folder = {
+            image
+            for each, name in named
+            for image in each
+            if {*path_parts(name)[-2:-1]} & {*image.folders}
+        }
 
         def is_namesake(image: File, name: str) -> bool:
             if folders := path_parts(name)[:-1]:
-                return folders[-1] in self._folders and folders[-1] not in image.folders
+                is_meant_elsewhere = folders[-1] in self._folders or image in in_named_folder
+                return is_meant_elsewhere and folders[-1] not in image.folders
             return bool(is_filed_by_split) and _split(image) not in (split, None)
 
-        named = zip(found, file_names, strict=True)
         return [[image for image in each if not is_namesake(image, name)] for each, name in named]
 
     def _find(self, file_name: str, labels: File) -> list[File]:
@@ -63,13 +77,6 @@ class ImageIndex:
 
         best = min(map(rank, rivals))
         return [image for image in rivals if rank(image) == best]
-
-
-def path_parts(file_name: str) -> list[str]:
-    """Split a path of any system into its names."""
-    return [part for part in re.split(r"[/\\]", normal(file_name.strip())) if part.strip(".")] or [
-        ""
-    ]
 
 
 def _name(image: File) -> str:

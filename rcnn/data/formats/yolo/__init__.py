@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rcnn.data.annotation import Annotation, Entry, Pair, Reading
-from rcnn.data.files import File, Files, without_image_suffix
+from rcnn.data.files import File, Files, split_of, without_image_suffix
 from rcnn.data.formats.pairing import Contents, pair_up
 from rcnn.data.formats.yolo.description import Description
 from rcnn.data.formats.yolo.rows import Legend, has_rows, read_rows, to_rows
@@ -57,6 +57,8 @@ def read(files: Files) -> Reading:
         )
 
     splits = description.splits()
+    if mistyped := description.unfound.get("train") or description.unfound.get("val"):
+        _refuse_left_out(mistyped, splits, pairs)
     entries = [*map(entry, pairs), *_backgrounds(files.images, pairs, splits)]
     return Reading(sorted(entries, key=_place), _with_orphans(splits, pairs))
 
@@ -92,6 +94,18 @@ def _label_files(files: Files) -> list[File]:
         return is_empty or any(has_rows(text.path) for text in named)
 
     return [text for each in by_folder.items() if holds_labels(*each) for text in each[1]]
+
+
+def _refuse_left_out(mistyped: str, splits: Mapping[str, list[File]], pairs: list[Pair]) -> None:
+    """Raise if a path that means nothing may have meant labelled images that no split would get."""
+    members = {member for each in splits.values() for member in each}
+    images = [pair.image for pair in pairs if pair.image]
+    left_out = [i for i in images if i not in members and not split_of(i.folders)]
+    if left_out and not set(splits.get("train", ())).isdisjoint(images):
+        raise RcnnError(
+            f"{mistyped} is not in the dataset, and {os.path.dirname(left_out[0].path)} is in no "
+            "split. Correct that path, or delete it."
+        )
 
 
 def _backgrounds(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from rcnn.data.files import File, Files, normal, shared_length, split_of
+from rcnn.data.files import File, Files, path_parts, shared_length, split_of
 from rcnn.data.formats.yolo.rows import Legend
 from rcnn.data.limits import MAX_LABEL_BYTES, refuse_large_file
 from rcnn.data.split_lists import usual_name
@@ -30,6 +30,7 @@ class Description:
         rivals = [file for file in found if len(file.folders) == top]
         self._yaml = rivals[0] if rivals else None
         self._stated = found[self._yaml] if self._yaml else {}
+        self.unfound: dict[str, str] = {}  # A split's path that means nothing here, for messages.
         for other in rivals[1:]:
             if self._meaning(other, found[other]) != self._meaning(rivals[0], self._stated):
                 raise RcnnError(
@@ -58,15 +59,16 @@ class Description:
                 places[image.folders[len(yaml.folders) : depth + 1]].append(image)
         for text in self._files.texts:
             places[*text.folders[len(yaml.folders) :], f"{text.stem}.txt"].append(text)
-        found = {}
-        for key, paths in stated.items():
-            if usual_name(key) in SPLITS:
-                listed = paths if isinstance(paths, list) else [paths]
-                typed = (path for path in listed if isinstance(path, str))
-                below = str(stated.get("path", ""))
-                meant = (_meant(yaml, (f"{below}/{path}", path), [*places]) for path in typed)
-                found[usual_name(key)] = [file for each in meant if each for file in places[each]]
-        return {name: members for name, members in found.items() if members}
+        found, below = defaultdict[str, list[File]](list), str(stated.get("path", ""))
+        for key in (key for key in stated if usual_name(key) in SPLITS):
+            for path in stated[key] if isinstance(stated[key], list) else [stated[key]]:
+                if not isinstance(path, str) or not path:
+                    continue
+                if meant := _meant(yaml, (f"{below}/{path}", path), [*places]):
+                    found[usual_name(key)] += places[meant]
+                else:
+                    self.unfound[usual_name(key)] = f"{path} in {yaml.path}"
+        return dict(found)
 
     def _legend(self, folders: tuple[str, ...]) -> Legend | None:
         """Return the names for the labels in a folder: the YAML file's, or the nearest list's."""
@@ -115,7 +117,7 @@ def _meant(
     absent `test/images` is not taken for `images`.
     """
     for path in spellings:
-        parts = tuple(part for part in re.split(r"[/\\]", normal(path.strip())) if part.strip("."))
+        parts = tuple(path_parts(path))
         gaps = {
             place: abs(len(place) - len(parts)) for place in places if _ends_alike(place, parts)
         }
