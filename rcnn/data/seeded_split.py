@@ -28,16 +28,8 @@ def seeded_split(pool: list[Sample], near_duplicates: NearDuplicates) -> dict[st
     images where whole groups allow, and at most half.
     """
     labelled = sum(bool(sample.annotation_path) for sample in pool)
-    joined, members = DisjointSets[str](), defaultdict(list)
-    for first, *others in near_duplicates(pool):
-        if sum(bool(s.annotation_path) for s in (first, *others)) <= WHOLE_DATASET * labelled:
-            for other in others:
-                joined.join(_photo(first), _photo(other))
-    for sample in pool:
-        members[joined.root(_photo(sample))].append(sample)
-
     val, taken = set[Sample](), 0
-    for group in sorted(members.values(), key=_draw):
+    for group in sorted(scenes(pool, near_duplicates), key=_draw):
         size = sum(bool(sample.annotation_path) for sample in group)
         is_needed = size and not taken or (size > 1 and taken < LEAST_VAL_SHARE * labelled)
         is_wanted = _draw(group) <= VAL_SHARE or is_needed
@@ -47,6 +39,19 @@ def seeded_split(pool: list[Sample], near_duplicates: NearDuplicates) -> dict[st
     if not taken:
         return {"train": pool}
     return {"train": [s for s in pool if s not in val], "val": [s for s in pool if s in val]}
+
+
+def scenes(pool: list[Sample], near_duplicates: NearDuplicates) -> list[list[Sample]]:
+    """Group every image with its near-duplicates and its augmented copies, if it has any."""
+    labelled = sum(bool(sample.annotation_path) for sample in pool)
+    joined, members = DisjointSets[str](), defaultdict(list)
+    for first, *others in near_duplicates(pool):
+        if sum(bool(s.annotation_path) for s in (first, *others)) <= WHOLE_DATASET * labelled:
+            for other in others:
+                joined.join(_photo(first), _photo(other))
+    for sample in pool:
+        members[joined.root(_photo(sample))].append(sample)
+    return list(members.values())
 
 
 def read_near_duplicates(samples: list[Sample]) -> list[list[Sample]]:

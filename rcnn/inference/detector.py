@@ -57,7 +57,7 @@ class Detector(Predictor):
         image = checked_pixels(image)
         least = np.array([*by_class(threshold, self.classes).values()])
         found = per_class_nms(self._score(image), self.settings.detect)
-        found = with_probabilities(found, self._sigmoids)
+        found = with_probabilities(found, self.settings.head.method, self._sigmoids)
         index = np.flatnonzero(found.kept & (found.scores >= least[found.classes]))
         index = index[np.argsort(-found.scores[index], kind="stable")]
         names = [self.classes[k] for k in found.classes[index]]

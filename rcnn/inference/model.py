@@ -27,7 +27,7 @@ from rcnn.inference.model_folder import (
 from rcnn.settings import Settings
 from rcnn.settings.conflicts import validated
 
-FORMAT = 3  # Earlier formats differ only in having fewer kinds of head and fewer settings.
+FORMAT = 4  # Earlier formats have fewer kinds of head and settings, and calibrate only SVMs.
 
 # Each `head.method` has a tensor with a bias per class. The number counts its background entries.
 CLASS_BIASES = {

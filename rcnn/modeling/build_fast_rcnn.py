@@ -62,5 +62,6 @@ def from_tensors(tensors: dict[str, Array], settings: Settings) -> FastRCNN:
                 rank, inputs = first.shape
                 factors = nn.Linear(inputs, rank, bias=False), nn.Linear(rank, width)
                 hidden[number] = nn.Sequential(*factors)
-    network.load_state_dict({k: torch.from_numpy(v) for k, v in tensors.items()}, assign=True)
+    own = {name: torch.from_numpy(tensors[name]) for name in network.state_dict()}
+    network.load_state_dict(own, assign=True)
     return network.to(memory_format=torch.channels_last)

@@ -9,9 +9,11 @@ from rcnn.arrays import Array, Boxes, Values
 from rcnn.ops.nms import nms, vote
 from rcnn.settings import Detect
 
+CERTAIN = -1e-7  # A softmax in float32 cannot tell a higher log-probability from 0.
+
 
 class Sigmoids(NamedTuple):
-    """Each class's sigmoid from an SVM's margin to a probability.
+    """Each class's sigmoid from a margin to a probability.
 
     Both fields are (K,). The slopes are positive, so the ranking within a class is kept.
     """
@@ -21,7 +23,7 @@ class Sigmoids(NamedTuple):
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Array]) -> Self | None:
-        """Read the sigmoids from a model's tensors, or return None for a model without SVMs."""
+        """Read the sigmoids from a model's tensors, or return None if it is not calibrated."""
         names = "sigmoids.slopes", "sigmoids.shifts"
         return cls(*(tensors[name] for name in names)) if names[0] in tensors else None
 
@@ -112,14 +114,19 @@ def per_class_nms(scored: Scored, rules: Detect) -> Candidates:
     return found.survivors() if rules.caps_after_nms else found
 
 
-def with_probabilities(found: Candidates, sigmoids: Sigmoids | None) -> Candidates:
-    """Turn the scores into probabilities.
+def with_margins(found: Candidates, method: str) -> Candidates:
+    """Give the scores of that `head.method` as margins. A softmax's margin is its log-odds."""
+    if method == "svm":
+        return found
+    scores = found.scores.astype(np.float64).clip(max=CERTAIN)
+    return found._replace(scores=scores - np.log(-np.expm1(scores)))
 
-    SVM margins go through their `sigmoids`. Without sigmoids, the scores are log-probabilities.
-    """
+
+def with_probabilities(found: Candidates, method: str, sigmoids: Sigmoids | None) -> Candidates:
+    """Turn the scores into probabilities. Without `sigmoids`, these are the softmax's own."""
     if sigmoids is None:
         return found._replace(scores=np.exp(found.scores.astype(np.float64)))
-    return found._replace(scores=sigmoids(found.scores, found.classes))
+    return found._replace(scores=sigmoids(with_margins(found, method).scores, found.classes))
 
 
 def _among_the_best(sorted_classes: Array, limit: int) -> Array:

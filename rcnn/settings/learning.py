@@ -102,6 +102,9 @@ class Head(Section):
     method: Literal["svm", "softmax", "fast-rcnn"] = setting(
         "svm", "SVMs or the fine-tuned softmax, with ridge regressors; or one network for both."
     )
+    calibrate: bool = setting(
+        True, "Keep some images out of most of training, and calibrate the softmax on them."
+    )
     neck: Count = setting(96, "Channels that the map is projected to; 0 to take it as it is.")
     blocks: Count = setting(1, "Residual two-layer blocks that then act on each cell.")
     width: AtLeastOne = setting(256, "Units in both new fully connected layers.")

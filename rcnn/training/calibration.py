@@ -1,56 +1,62 @@
-"""Turning SVM margins into probabilities, by Platt's sigmoid fitted to held-out detections."""
+"""Turning a head's scores into probabilities, by Platt's sigmoids fitted to held-out detections."""
 
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from rcnn.arrays import Array
 from rcnn.data.labels import Labels
-from rcnn.evaluation.matching import IGNORED, TRUE_POSITIVE, match_detections
+from rcnn.evaluation.matching import match_detections
+from rcnn.evaluation.operating_point import counted
 from rcnn.evaluation.result_files import split_results
 from rcnn.modeling.postprocessing import Candidates, Sigmoids
 
-MIN_TRUE_POSITIVES = 20  # A class with fewer takes the sigmoid of all the classes together.
-MIN_SLOPE = 0.1  # A sigmoid must rise to keep the ranking.
-DEFAULT_SIGMOID = 4.0, 0.0  # This gives even odds on the SVM's boundary, and 98% on its margin.
+Sigmoid = tuple[float, float]  # a slope and a shift
+
+# Without evidence, an SVM gets even odds on its boundary and 98% on its margin. A softmax is
+# overconfident, because training shows it far more foreground than an image's proposals hold.
+SVM_PRIOR, SOFTMAX_PRIOR = (4.0, 0.0), (0.8, -1.0)
+# These are the standard deviations of the slope's logarithm and of the shift: a detector's about
+# the prior, and a class's about its detector's.
+DETECTOR_SPREAD, CLASS_SPREAD = (0.4, 0.8), (0.15, 0.4)
 
 
-def calibrate(images: Iterable[tuple[Candidates, Labels]], classes: list[str]) -> Sigmoids:
+def calibrate(
+    images: Iterable[tuple[Candidates, Labels]], classes: list[str], prior: Sigmoid
+) -> Sigmoids:
     """Fit each class's sigmoid from a margin to the probability of a true positive at IoU 0.5.
 
-    The SVMs must not have been trained on these images.
+    The head must not have been trained on these images. The fewer detections a class has, the
+    closer it stays to the sigmoid of all the classes together, and that to the `prior`.
     """
     truth, found = {}, []
     for number, (candidates, labels) in enumerate(images):
         truth[str(number)] = labels
         found.append((str(number), candidates.survivors()))
-    matches, examples = match_detections(truth, split_results(found, classes)), []
-    for name in classes:
-        scores, outcomes = matches[name].scores, matches[name].outcomes(0.5)
-        counted = outcomes != IGNORED
-        examples.append((scores[counted], outcomes[counted] == TRUE_POSITIVE))
-    pooled = platt(*map(np.concatenate, zip(*examples, strict=True))) or DEFAULT_SIGMOID
-    fits = [tp.sum() >= MIN_TRUE_POSITIVES and platt(scores, tp) for scores, tp in examples]
-    return Sigmoids(*np.array([fit or pooled for fit in fits]).T.copy())
+    if not found:
+        return Sigmoids(*(np.full(len(classes), each) for each in prior))
+    matches = match_detections(truth, split_results(found, classes))
+    pooled = platt(*counted(matches, 0.5), prior, DETECTOR_SPREAD)
+    fits = [platt(*counted({name: matches[name]}, 0.5), pooled, CLASS_SPREAD) for name in classes]
+    return Sigmoids(*np.array(fits).T.copy())
 
 
-def platt(scores: Array, hits: Array) -> tuple[float, float] | None:
-    """Fit Platt's sigmoid to (N,) scores, where the mask `hits` marks the true positives.
+def platt(margins: Array, is_true: Array, prior: Sigmoid, spread: tuple[float, float]) -> Sigmoid:
+    """Return the most probable sigmoid for (N,) margins, of which `is_true` marks the right ones.
 
-    Return its slope and shift. Return None if there are not both true and false positives, or if
-    the slope is below `MIN_SLOPE`.
+    The slope is fitted by its logarithm, so the sigmoid rises whatever the evidence.
     """
-    from sklearn.linear_model import LogisticRegression
 
-    num_tp, num_fp = hits.sum(), (~hits).sum()
-    if not num_tp or not num_fp:
-        return None
-    # Platt's softened targets keep the slope finite when the scores separate perfectly.
-    targets = np.where(hits, (num_tp + 1) / (num_tp + 2), 1 / (num_fp + 2))
-    fit = LogisticRegression(C=1e6, solver="newton-cholesky", tol=1e-8).fit(
-        np.tile(scores.astype(np.float64), 2)[:, None],
-        np.repeat([1, 0], len(scores)),
-        np.concatenate([targets, 1 - targets]),
-    )
-    slope, shift = float(fit.coef_[0, 0]), float(fit.intercept_[0])
-    return (slope, shift) if slope >= MIN_SLOPE else None
+    def sigmoid(deviations: Array) -> Sigmoid:
+        return prior[0] * np.exp(spread[0] * deviations[0]), prior[1] + spread[1] * deviations[1]
+
+    def loss_and_gradient(deviations: Array) -> tuple[float, Array]:
+        slope, shift = sigmoid(deviations)
+        errors = expit(logits := slope * margins + shift) - is_true
+        log_loss = np.logaddexp(0, logits).sum() - logits[is_true].sum()
+        gradient = np.multiply(spread, [slope * errors @ margins, errors.sum()])
+        return log_loss + deviations @ deviations / 2, gradient + deviations
+
+    return sigmoid(minimize(loss_and_gradient, np.zeros(2), jac=True).x)

@@ -27,7 +27,15 @@ from rcnn.training.anchor_labels import anchors_over, label_anchors
 from rcnn.training.box_targets import measure_targets
 from rcnn.training.gradients import Part, Rank
 from rcnn.training.losses import head_losses, rpn_losses
-from rcnn.training.sampling import BACKGROUND, IGNORED, Example, image_at, label_rois, sample
+from rcnn.training.sampling import (
+    BACKGROUND,
+    IGNORED,
+    Example,
+    image_at,
+    label_rois,
+    repeated,
+    sample,
+)
 
 
 class Phase(NamedTuple):
@@ -75,7 +83,8 @@ class FastRCNNTask:
         phase: Phase,
         has_rpn: bool,
     ) -> None:
-        self.examples, self.settings, self.phase, train = examples, settings, phase, settings.train
+        self.examples, self.settings, self.phase = repeated(examples), settings, phase
+        train = settings.train
         backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
         self.layers = layers = phase.start or for_backbone(backbone, classes, settings, has_rpn)
         self._maps = maps_behind(settings.features.layer)

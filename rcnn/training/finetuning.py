@@ -21,7 +21,7 @@ from rcnn.ops import warp
 from rcnn.ops.images import fit
 from rcnn.settings import Settings
 from rcnn.training.gradients import Part, Rank
-from rcnn.training.sampling import BACKGROUND, Example, image_at, label_rois
+from rcnn.training.sampling import BACKGROUND, Example, image_at, label_rois, repeated
 
 REGIONS_PER_IMAGE = 32  # An epoch counts this many regions for each image.
 SPARE_IMAGES = 64  # These are held in addition to the pool, for the steps that are loaded ahead.
@@ -48,7 +48,7 @@ class FinetuningTask:
     def __init__(
         self, pretrained: Pretrained, examples: Sequence[Example], classes: int, settings: Settings
     ) -> None:
-        self.examples, self.settings, finetune = examples, settings, settings.finetune
+        self.examples, self.settings, finetune = repeated(examples), settings, settings.finetune
         self.backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
         self.backbone.to_channels_last()
         with torch.no_grad(), seeded(finetune.seed):
@@ -56,7 +56,7 @@ class FinetuningTask:
         self.network: nn.Module = nn.ModuleList([self.backbone, self.softmax])
         self.unfreeze()
         self.steps = finetune.steps(len(examples), finetune.regions / REGIONS_PER_IMAGE)
-        labelled = (self._labelled(number)[1] for number in range(len(examples)))
+        labelled = (self._labelled(number)[1] for number in range(len(self.examples)))
         self._counts = np.array([[len(kind) for kind in _by_kind(each)] for each in labelled])
         self._held = lru_cache(finetune.pool + SPARE_IMAGES)(self._open)
 

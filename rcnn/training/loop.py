@@ -31,6 +31,7 @@ MAX_LOADERS = 16  # Each loader thread holds a step's inputs in memory.
 NAMED = 8  # An error message names at most this many images.
 
 Differentiate = OnThreads | AcrossRanks
+State = dict[str, Array]  # the weights, the optimiser's buffers and the losses so far
 
 
 class Task(Protocol):
@@ -60,35 +61,55 @@ class Task(Protocol):
 
 
 def fit(
-    task: Task, settings: Learning, hardware: Hardware, job: Job = PLAIN_JOB
+    task: Task,
+    settings: Learning,
+    hardware: Hardware,
+    job: Job = PLAIN_JOB,
+    paused: State | None = None,
 ) -> dict[str, list[float]]:
-    """Train the task's network in place, and return the columns of the loss log."""
+    """Train the task's network in place, and return the columns of the loss log.
+
+    Given what `fit_and_pause` returned, it takes only the remaining steps.
+    """
+    trainer = _train(task, settings, hardware, job, paused or {}, task.steps)
+    task.network.eval()
+    return trainer.log()
+
+
+def fit_and_pause(
+    task: Task, settings: Learning, hardware: Hardware, job: Job, steps: int
+) -> State:
+    """Take only the first `steps` of the task's schedule, and return the state to go on from."""
+    trainer = _train(task, settings, hardware, job, {}, steps)
+    return call_on(trainer.device, trainer.state, trainer.statistics())
+
+
+def _train(
+    task: Task, settings: Learning, hardware: Hardware, job: Job, start: State, stop: int
+) -> "_Trainer":
     device = find_device(hardware.device)
     with explaining_out_of_memory(
         f"{device} runs out of memory in training. Free some, or lower maps.pixels or the regions "
         "and unfreeze settings."
     ):
         trainer = call_on(device, _Trainer, task, settings, hardware, device)
-        _take_steps(trainer, job)
-        call_on(device, task.network.cpu).eval()
-    return trainer.log()
+        first = call_on(device, trainer.restore, (saved := job.checkpoint.restore()) or start)
+        if saved and first:
+            job.note(f"resuming from step {first:,}")
+        _take_steps(trainer, job, range(first, stop))
+        call_on(device, task.network.cpu)
+    return trainer
 
 
-def _take_steps(trainer: "_Trainer", job: Job) -> None:
-    """Run the steps that remain after the checkpoint.
-
-    An accelerator's thread gets one step at a time, so that Ctrl-C can interrupt between them.
-    """
+def _take_steps(trainer: "_Trainer", job: Job, steps: range) -> None:
+    """Give an accelerator's thread one step at a time, so that Ctrl-C can interrupt between two."""
     task, device = trainer.task, trainer.device
-    first = call_on(device, trainer.restore, job.checkpoint.restore())
-    for _ in range(first):
+    for _ in range(steps.start):
         job.progress()
-    if first:
-        job.note(f"resuming from step {first:,}")
     loaders = 1 if device.type == "cpu" else min(trainer.hardware.workers, MAX_LOADERS)
-    batches = thread_map(task.load, range(first, task.steps), loaders, ahead=1)
+    batches = thread_map(task.load, steps, loaders, ahead=1)
     with closing(batches), trainer.differentiating() as differentiate:
-        for step, parts in enumerate(batches, first):
+        for step, parts in zip(steps, batches, strict=True):
             call_on(device, trainer.step, step, parts, differentiate, job.checkpoint)
             job.progress()
             if (step + 1) % math.ceil(task.steps / NOTES) == 0:
@@ -193,13 +214,13 @@ class _Trainer:
             for name, buffer in module.named_buffers()
         }
 
-    def state(self, statistics: dict[str, Tensor]) -> dict[str, Array]:
+    def state(self, statistics: dict[str, Tensor]) -> State:
         tensors = {f"weights/{name}": value for name, value in (statistics | self.weights).items()}
         tensors |= {f"optimiser/{name}": value for name, value in self.optimiser.state().items()}
         arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
         return arrays | {f"history/{name}": np.array(row) for name, row in self.history.items()}
 
-    def restore(self, state: dict[str, Array]) -> int:
+    def restore(self, state: State) -> int:
         """Load a checkpoint's state, and return the number of steps that are already done."""
         saved: dict[str, dict[str, Tensor]] = {"weights": {}, "optimiser": {}, "history": {}}
         for key, array in state.items():

@@ -4,7 +4,7 @@ Every random choice follows from the seed and the step's number, so a resumed ru
 generator's state, and steps can be prepared in any order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,12 @@ class Example(NamedTuple):
     read: Callable[[], Any]  # its pixels or its cached maps
     objects: Callable[[], Objects]
     proposals: Callable[[], Boxes] | None  # None if an RPN supplies the RoIs
+    repeats: int = 1  # An epoch shows it this often, which does not change the number of steps.
+
+
+def repeated(examples: Iterable[Example]) -> list[Example]:
+    """List the images of one epoch."""
+    return [example for example in examples for _ in range(example.repeats)]
 
 
 def image_at(place: int, images: int, seed: int) -> int:

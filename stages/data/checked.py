@@ -13,9 +13,11 @@ from rcnn.data.dataset import Dataset
 from rcnn.data.facts import AS_STORED, Facts
 from rcnn.data.ilsvrc_devkit import WORDNET_ID
 from rcnn.data.sample import Sample
+from rcnn.data.seeded_split import scenes
 from rcnn.errors import RcnnError
 from rcnn.settings import Data
 from stages.cache.files import fingerprint
+from stages.data.held_out import held_out
 from stages.data.partly_labelled import up_to_each_class
 from stages.data.selection import Selection
 from stages.data.survey import Survey
@@ -140,6 +142,13 @@ class CheckedData:
         trained, groups = set(self.train), self.survey.near_duplicates(self.samples)
         shared = {sample for group in groups if not trained.isdisjoint(group) for sample in group}
         return [sample for sample in self.test if sample in shared or sample in trained]
+
+    @cached_property
+    def held_out(self) -> set[Sample]:
+        """The training images that calibrate a softmax. Their contents choose them at random."""
+        groups = scenes(self.complete, self.survey.near_duplicates)
+        groups.sort(key=lambda scene: min(self.image_digests[sample] for sample in scene))
+        return set(held_out(groups, lambda sample: self.facts(sample).names))
 
     @property
     def about_test(self) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from rcnn.modeling.postprocessing import (
     Scored,
     Sigmoids,
     per_class_nms,
+    with_margins,
     with_probabilities,
 )
 from rcnn.modeling.svd import truncated
 from rcnn.runtime.parallel import thread_map
-from rcnn.training.calibration import calibrate
+from rcnn.training.calibration import SOFTMAX_PRIOR, SVM_PRIOR, calibrate
 from stages.cache.store import arrays_bytes
 from stages.detect.steps import Calibration, ImageDetections, LinearScores, Scores, TruncatedSvd
 from stages.engine.context import Context
@@ -51,7 +52,9 @@ def nms_worker(step: ImageDetections, context: Context) -> Worker:
 
     def work(sample: Sample) -> bytes:
         found = per_class_nms(read_scored(step.scores, context, sample), step.settings.detect)
-        return arrays_bytes(with_probabilities(found, sigmoids)._asdict())
+        return arrays_bytes(
+            with_probabilities(found, step.settings.head.method, sigmoids)._asdict()
+        )
 
     return work
 
@@ -61,11 +64,12 @@ def factorise(step: TruncatedSvd, context: Context) -> list[bytes]:
 
 
 def fit_sigmoids(step: Calibration, context: Context) -> list[bytes]:
-    """Calibrate on training images, each scored by SVMs that never saw it."""
+    method = step.settings.head.method
 
     def held_out(sample: Sample) -> tuple[Candidates, Labels]:
         found = per_class_nms(read_scored(step.scores, context, sample), step.settings.detect)
-        return found, context.data.labels(sample)
+        return with_margins(found, method), context.data.labels(sample)
 
     images = thread_map(held_out, context.keys.images(step), context.hardware.workers)
-    return [arrays_bytes(named_tensors(sigmoids=calibrate(images, context.data.classes)))]
+    prior = SVM_PRIOR if method == "svm" else SOFTMAX_PRIOR
+    return [arrays_bytes(named_tensors(sigmoids=calibrate(images, context.data.classes, prior)))]

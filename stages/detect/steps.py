@@ -15,7 +15,7 @@ RANKING = "detect.candidates", "detect.caps_after_nms"
 SCORING = *RANKING, "detect.rescore", "detect.min_probability"
 NMS = *RANKING, "detect.nms", "detect.nms_first", "detect.vote", "detect.per_image"
 CALIBRATION_IMAGES = 600  # That is plenty for two numbers a class.
-HELD_OUT = Split(
+IN_FOLDS = Split(
     lambda d: [d.train[n] for n in hashed_subset(d.complete_numbers, CALIBRATION_IMAGES)]
 )
 PLACE_IN_TRAINING = ImageSource(lambda data, sample: str(data.train_numbers[sample]))
@@ -64,12 +64,13 @@ class TruncatedSvd(Step):
 
 
 class Calibration(Step):
-    """The sigmoids that turn the SVMs' margins into probabilities."""
+    """The sigmoids that give probabilities, from the `scores` of images new to the head."""
 
     settings: Settings
-    scores: LinearScores
-    reads = NMS
-    files, sources, split = ("sigmoids.safetensors",), (LABELS, CLASSES), HELD_OUT
+    scores: Scores
+    split: Split
+    reads = *NMS, "head.method"
+    files, sources, version = ("sigmoids.safetensors",), (LABELS, CLASSES), 2
     compute = deferred("stages.detect.detections.fit_sigmoids")
 
 
@@ -79,7 +80,7 @@ class ImageDetections(Step):
     settings: Settings
     scores: Scores
     calibration: Calibration | None
-    reads = NMS
+    reads = *NMS, "head.method", "head.calibrate"
     files, per_image, split = ("detections.safetensors",), True, TEST
     worker = deferred("stages.detect.detections.nms_worker")
 

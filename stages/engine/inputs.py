@@ -20,6 +20,7 @@ class Split:
 ALL_IMAGES, NO_IMAGES = Split(lambda data: data.samples), Split(lambda data: [])
 TRAIN = Split(lambda data: data.train, "the training list")
 TEST = Split(lambda data: data.test, "the test list")
+HELD_OUT = Split(lambda data: [sample for sample in data.train if sample in data.held_out])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ PIXELS = ImageSource(lambda data, s: data.image_digests[s], lambda data, s: s.im
 LABELS = ImageSource(lambda data, s: data.label_digests[s], lambda data, s: s.annotation_path)
 IDS = ImageSource(lambda data, sample: sample.id)
 IS_PARTLY_LABELLED = ImageSource(lambda data, sample: str(sample in data.partial))
+IS_HELD_OUT = ImageSource(lambda data, sample: str(sample in data.held_out))
 
 
 @dataclass(frozen=True, eq=False)

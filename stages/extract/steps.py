@@ -3,7 +3,7 @@
 from typing import Self
 
 from rcnn.settings import Settings
-from stages.engine.inputs import LABELS, PIXELS, TRAIN
+from stages.engine.inputs import ALL_IMAGES, LABELS, PIXELS, TRAIN, Split
 from stages.engine.records import Record, Step, deferred
 from stages.extract.backbone import Weights
 from stages.propose.steps import TopProposals
@@ -31,6 +31,7 @@ class ProposalFeatures(Step):
 
     warps: Warping
     proposals: TopProposals
+    split: Split = ALL_IMAGES
     files, per_image, spare_threads = ("features.h5",), True, 2
     worker = deferred("stages.extract.warps.proposals_worker")
     estimate = deferred("stages.extract.warps.estimate")

@@ -36,6 +36,12 @@ class Parts(NamedTuple):
     calibration: Calibration | None = None
 
 
+def calibrated(parts: Parts, held_out: Scores, setup: Sequence[Step] = ()) -> Parts:
+    """Add the calibration on those scores, which need the steps in `setup`."""
+    sigmoids = Calibration(parts.settings, held_out, held_out.split)
+    return parts._replace(setup=[*setup, held_out, sigmoids], calibration=sigmoids)
+
+
 def given_proposals(settings: Settings) -> tuple[Stage, TopProposals]:
     """Plan the proposals that need no training in this run."""
     method: Search | MatFiles | BorrowedRpn = Search(settings)
@@ -59,7 +65,8 @@ def propose_stage(name: str, proposals: TopProposals) -> Stage:
 
 
 def training_stage(step: TrainNetwork) -> Stage:
-    return Stage(step.name, [step], outputs=[LossLog(step, f"{step.name}-losses.csv")])
+    log = LossLog(step, f"{step.name}-losses.csv")
+    return Stage(step.name, [step], [step.resumes] if step.resumes else [], [log])
 
 
 def evaluate_stage(

@@ -1,13 +1,15 @@
 """The plans of Fast R-CNN and of Faster R-CNN, which is the same with an RPN of its own."""
 
+from dataclasses import replace
+
 from rcnn.settings import Settings
 from stages.detect.steps import FastRCNNScores, TruncatedSvd
-from stages.engine.inputs import ALL_IMAGES, PIXELS, TRAIN
+from stages.engine.inputs import ALL_IMAGES, HELD_OUT, IS_HELD_OUT, PIXELS, TRAIN
 from stages.engine.records import Step
 from stages.engine.stage import Stage
 from stages.extract.backbone import PretrainedBackbone
 from stages.extract.steps import FeatureMaps, Maps, WholeImages
-from stages.plan.common import Parts, given_proposals, propose_stage, training_stage
+from stages.plan.common import Parts, calibrated, given_proposals, propose_stage, training_stage
 from stages.propose.steps import OwnRpn, Proposals, TopProposals
 from stages.train.steps import FastRCNNPhase, TrainNetwork
 
@@ -36,6 +38,8 @@ def parts(settings: Settings) -> Parts:
         learning = own.without("maps.int8", "rpn.candidates", *() if head else HEAD_TRAINING)
         task, start = FastRCNNPhase(learning, head, after), after.backbone if after else pretrained
         step = TrainNetwork(name, task, start, cached or PIXELS, given, not cached and not after)
+        if own.head.calibrate:
+            step = step.with_pause() if name == "train" else replace(step, held_out=IS_HELD_OUT)
         stages.append(training_stage(step))
         return step
 
@@ -67,4 +71,12 @@ def parts(settings: Settings) -> Parts:
 
     svd: list[Step] = [TruncatedSvd(own, final)] if own.detect.svd else []
     scores = FastRCNNScores(own, maps_of(final), proposals, svd or [final])
-    return Parts(own, stages, proposals, final.backbone, scores, svd)
+    parts = Parts(own, stages, proposals, final.backbone, scores, svd)
+    if not (paused := final.resumes):
+        return parts
+    rois, setup = proposals, svd
+    if settings.trains_rpn:
+        rpn = OwnRpn(own.without("rpn.train_*"), paused, maps_of(paused))
+        rois = replace(proposals, stored=Proposals(rpn, HELD_OUT))
+        setup = [*svd, rois.stored]
+    return calibrated(parts, FastRCNNScores(own, maps_of(paused), rois, [paused], HELD_OUT), setup)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from rcnn.settings import Settings
-from stages.detect.steps import HELD_OUT, PLACE_IN_TRAINING, Calibration, LinearScores
-from stages.engine.inputs import PIXELS
+from stages.detect.steps import IN_FOLDS, PLACE_IN_TRAINING, LinearScores
+from stages.engine.inputs import HELD_OUT, PIXELS
+from stages.engine.records import Step
 from stages.engine.stage import Stage
 from stages.extract import steps as extract
 from stages.extract.backbone import PretrainedBackbone, Weights
-from stages.plan.common import Parts, given_proposals, training_stage
+from stages.plan.common import Parts, calibrated, given_proposals, training_stage
 from stages.propose.steps import TopProposals
 from stages.train.steps import Finetuning, TrainNetwork, TrainRegressors, TrainSvms
 
@@ -18,6 +19,8 @@ Features = tuple[list[Stage], TrainNetwork, extract.Regions]
 
 def parts(settings: Settings) -> Parts:
     """Plan the features in R-CNN's way or in SPPnet's, and then the heads that both share."""
+    if settings.head.method == "svm":  # Its folds calibrate it.
+        settings = settings.without("head.calibrate")
     propose, proposals = given_proposals(settings)
     features = _warped if settings.features.method == "warp" else _pooled
     stages, tuning, regions = features(settings, propose, proposals)
@@ -30,13 +33,30 @@ def parts(settings: Settings) -> Parts:
         unlabelled = replace(regions, objects=None)
     if settings.head.method == "softmax":
         scores = LinearScores(own.without("detect.min_score"), unlabelled, [tuning, regressors])
-        return Parts(own, [*stages, train_bbox], proposals, backbone, scores)
+        parts = Parts(own, [*stages, train_bbox], proposals, backbone, scores)
+        if not (paused := tuning.resumes):
+            return parts
+        seen_by_paused, setup = _through(paused.backbone, unlabelled)
+        held_out = LinearScores(scores.settings, seen_by_paused, [paused, regressors], HELD_OUT)
+        return calibrated(parts, held_out, setup)
 
     stages += [Stage("train-svm", [svms := TrainSvms(own, regions)]), train_bbox]
     scores = LinearScores(own.without("detect.min_probability"), unlabelled, [svms, regressors])
-    held_out = replace(scores, split=HELD_OUT, place=PLACE_IN_TRAINING)
-    sigmoids = Calibration(own, held_out)
-    return Parts(own, stages, proposals, backbone, scores, [held_out, sigmoids], svms, sigmoids)
+    held_out = replace(scores, split=IN_FOLDS, place=PLACE_IN_TRAINING)
+    return calibrated(Parts(own, stages, proposals, backbone, scores, svms=svms), held_out)
+
+
+def _through(backbone: Weights, regions: extract.Regions) -> tuple[extract.Regions, list[Step]]:
+    """Return the held-out images' regions as another backbone sees them, and the steps needed."""
+    if isinstance(regions, extract.RegionsOfMaps):
+        return replace(regions, fully_connected=extract.FcOnRegions(backbone)), []
+    warps = replace(regions.features.warps, backbone=backbone)
+    features = replace(regions.features, warps=warps, split=HELD_OUT)
+    return extract.RegionsOfWarps(features), [features]
+
+
+def _paused_to_calibrate(step: TrainNetwork, settings: Settings) -> TrainNetwork:
+    return step.with_pause() if "head.calibrate" in settings and settings.head.calibrate else step
 
 
 def _warped(settings: Settings, propose: Stage, proposals: TopProposals) -> Features:
@@ -44,6 +64,7 @@ def _warped(settings: Settings, propose: Stage, proposals: TopProposals) -> Feat
     backbone: Weights = PretrainedBackbone.of(settings)
     task, stages = Finetuning(settings.without("pooling.*")), [propose]
     tuning = TrainNetwork("finetune", task, backbone, PIXELS, proposals)
+    tuning = _paused_to_calibrate(tuning, settings)
     if settings.finetune.enabled:
         backbone, stages = tuning.backbone, [propose, training_stage(tuning)]
     warps = extract.Warping.of(settings, backbone)
@@ -57,6 +78,7 @@ def _pooled(settings: Settings, propose: Stage, proposals: TopProposals) -> Feat
     maps = extract.FeatureMaps(extract.WholeImages.of(settings, backbone))
     task = Finetuning(settings.without(*extract.WARP, "finetune.unfreeze"))
     tuning = TrainNetwork("finetune", task, backbone, maps, proposals)
+    tuning = _paused_to_calibrate(tuning, settings)
     stages = [propose, Stage("extract", [maps], after=propose.steps)]
     if settings.finetune.enabled:
         backbone, stages = tuning.backbone, [*stages, training_stage(tuning)]

@@ -13,14 +13,19 @@ from rcnn.training.fast_rcnn import FastRCNNTask, Phase
 from rcnn.training.finetuning import OnMaps, OnWarps
 from rcnn.training.gradients import Rank
 from rcnn.training.job import Job
-from rcnn.training.loop import Task, fit
+from rcnn.training.loop import Task, fit, fit_and_pause
 from rcnn.training.sampling import Example
 from stages.cache.checkpoint import CheckpointFile
-from stages.cache.store import json_bytes
+from stages.cache.store import arrays_bytes, json_bytes
 from stages.engine.context import Context
 from stages.extract.networks import frozen, load_weights
 from stages.extract.steps import FeatureMaps
 from stages.train.steps import FastRCNNPhase, Finetuning, TrainNetwork
+
+# After this share of the steps, a network is near enough to its final self to be calibrated, and
+# its learning rate is still high enough to learn from the images that were held out until then.
+PAUSE = 0.75
+LATE_REPEATS = 3  # The held-out images then catch up, by being shown this many times as often.
 
 
 def check(step: TrainNetwork, context: Context) -> None:
@@ -44,14 +49,19 @@ def compute(step: TrainNetwork, context: Context) -> list[bytes]:
         context.console.say(f"{step.name}: {text}")
 
     checkpoint = CheckpointFile(context.slot(step), saves=Rank.current().number == 0)
-    with context.console.progress(step.name, task.steps) as advance:
+    steps = int(PAUSE * task.steps) if step.pauses else task.steps
+    with context.console.progress(step.name, steps) as advance:
         job = Job(context.hardware.workers, advance, checkpoint, note)
-        log = fit(task, learning, context.hardware, job)
+        if step.pauses:
+            second = arrays_bytes(fit_and_pause(task, learning, context.hardware, job, steps))
+        else:
+            paused = context.slots(step.resumes)[1].read_arrays() if step.resumes else None
+            second = json_bytes(fit(task, learning, context.hardware, job, paused))
     layers = save({name: values.contiguous() for name, values in task.new_layers().items()})
     backbone = [weights.to_bytes(pretrained)] if step.trains_backbone else []
     del task
     gc.collect()  # A task refers to itself, and holds a network and a pool of images.
-    return [layers, json_bytes(log), *backbone]
+    return [layers, second, *backbone]
 
 
 def finetuning_task(
@@ -81,12 +91,14 @@ def fast_rcnn_task(
 def _examples(step: TrainNetwork, context: Context, difficult: bool = True) -> list[Example]:
     data, proposals = context.data, step.proposals
     read = step.images.reader(context) if isinstance(step.images, FeatureMaps) else data.read
+    held_out = data.held_out if step.held_out else ()
     return [
         Example(
             sample.id,
             partial(read, sample),
             partial(data.objects, sample, difficult),
             partial(proposals.read, context, sample) if proposals else None,
+            LATE_REPEATS * bool(step.resumes) if sample in held_out else 1,
         )
         for sample in data.train
     ]

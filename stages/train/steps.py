@@ -1,6 +1,7 @@
 """The steps that learn: SVMs and box regressors on fixed features, and networks by gradients."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,14 @@ from rcnn.data.sample import Sample
 from rcnn.settings import ARCHITECTURE, Settings
 from stages.engine.context import Context
 from stages.engine.costs import Cost
-from stages.engine.inputs import LABELS, TRAIN, ImageSource
+from stages.engine.inputs import IS_HELD_OUT, LABELS, TRAIN, ImageSource
 from stages.engine.records import Output, Record, Step, deferred
 from stages.extract.backbone import TrainedBackbone, Weights
 from stages.extract.steps import WARP, FeatureMaps, Regions
 from stages.propose.steps import TopProposals
 
-NETWORK_FILES = "layers.safetensors", "losses.json", "trained-backbones.safetensors"
 COPIES = 6  # A checkpoint holds the weights three times, and is replaced by another.
+PAUSED_COPIES = 4
 
 
 def training_log(step: Step, context: Context) -> dict[str, Any]:
@@ -72,7 +73,11 @@ class FastRCNNPhase(Record):
 
 
 class TrainNetwork(Step):
-    """A task's new layers and its loss log, and the backbone too if that trains."""
+    """A task's new layers and its loss log, and the backbone too if that trains.
+
+    A step that `pauses` stops before the schedule's end, and stores its state in place of the log.
+    Images that are `held_out` are shown only by the step that `resumes` from there.
+    """
 
     name: str
     task: Finetuning | FastRCNNPhase
@@ -80,6 +85,9 @@ class TrainNetwork(Step):
     images: FeatureMaps | ImageSource  # It learns from cached maps, or from `PIXELS`.
     proposals: TopProposals | None  # Without them, an RPN learns to supply the regions.
     trains_backbone: bool = True
+    held_out: ImageSource | None = None
+    pauses: bool = False
+    resumes: "TrainNetwork | None" = None
     table = "losses"
     sources, split, uses_all_ranks, runs_network = (LABELS,), TRAIN, True, True
     check = deferred("stages.train.networks.check")
@@ -87,12 +95,26 @@ class TrainNetwork(Step):
 
     @property
     def files(self) -> tuple[str, ...]:
-        return NETWORK_FILES[: 2 + self.trains_backbone]
+        second = "paused-training.safetensors" if self.pauses else "losses.json"
+        return (
+            "layers.safetensors",
+            second,
+            *["trained-backbones.safetensors"] * self.trains_backbone,
+        )
+
+    def with_pause(self) -> "TrainNetwork":
+        """Return the same training in two steps, of which the first sees no held-out image."""
+        held = replace(self, held_out=IS_HELD_OUT)
+        return replace(held, resumes=replace(held, pauses=True))
 
     def estimate(self, context: Context, samples: list[Sample]) -> Cost:
         """Forecast the disk that it needs. Its time is not forecast."""
         weights = Path(self.start.at_hand(context).slot(context).path)
-        return Cost(bytes=COPIES * weights.stat().st_size * self.trains_backbone)
+        return Cost(
+            bytes=(COPIES + PAUSED_COPIES * bool(self.resumes))
+            * weights.stat().st_size
+            * self.trains_backbone
+        )
 
     @property
     def backbone(self) -> Weights:

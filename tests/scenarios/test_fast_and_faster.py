@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +95,27 @@ def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch, re
     assert outputs(project.out) == project.clean_outputs(*recipe)
 
 
+def test_held_out_images_join_late_and_calibrate_without_the_test_labels(project, monkeypatch):
+    shown, load = {}, rcnn.training.fast_rcnn.FastRCNNTask.load
+
+    def recording(task, step):
+        shown[step] = [name for part in load(task, step) for name in part.images]
+        return load(task, step)
+
+    monkeypatch.setattr(rcnn.training.fast_rcnn.FastRCNNTask, "load", recording)
+    project.run("evaluate", *FASTER, *sets("train.min_steps=32"))
+    early, late = (sum(map(shown.get, steps), []) for steps in (range(24), range(24, 32)))
+    assert (len(shown), len({*early}), len({*late})) == (32, 10, 12)
+    assert [late.count(name) for name in {*late} - {*early}] == [3, 3]
+
+    model = (project.out / "model" / "heads.safetensors").read_bytes()
+    assert (load_file(project.out / "model" / "heads.safetensors")["sigmoids.shifts"] != -1).all()
+    for sample in rcnn.open_dataset(project.voc).split("val"):
+        Path(sample.annotation_path).write_text(annotation((sample.names[0], 1, 1, 9, 9)))
+    assert computed(project.run("evaluate")) == {"evaluate": 1}
+    assert (project.out / "model" / "heads.safetensors").read_bytes() == model
+
+
 @pytest.mark.parametrize("unfreeze, expected", [(1, {"layer3"}), (2, {"layer2", "layer3"})])
 def test_the_gradient_reaches_the_unfrozen_stages_alone(project, unfreeze, expected):
     project.run("detect", *FASTER, *sets(f"train.unfreeze={unfreeze}", "train.min_steps=2"))
@@ -104,7 +126,8 @@ def test_the_gradient_reaches_the_unfrozen_stages_alone(project, unfreeze, expec
 
 
 def test_a_second_attempt_uses_no_file_of_the_first(project):
-    project.run("train", *FASTER, *sets("train.unfreeze=1", "train.min_steps=2"))
+    short = sets("train.unfreeze=1", "train.min_steps=2", "head.calibrate=false")
+    project.run("train", *FASTER, *short)
     next(project.cache.glob("layers/*/*")).unlink()
     (first,) = project.cache.glob("trained-backbones/*/*")
     project.run("train", "--precision=fp16")
@@ -130,7 +153,7 @@ def test_the_four_steps_share_a_trunk_and_are_cached_one_by_one(project):
     assert [summary["reports"][name]["step"] for name in ("train-1", "train-2")] == [16, 8]
 
     files = sorted(project.cache.glob("layers/*/*"), key=lambda path: path.stat().st_mtime_ns)
-    _, second, third, fourth = map(load_file, files)
+    _, second, third, _paused, fourth = map(load_file, files)
 
     def changed(before, after):
         return {key.split(".")[0] for key in after if not torch.equal(before[key], after[key])}

@@ -192,7 +192,7 @@ def test_a_run_adopts_the_training_that_another_finished_first(project, monkeypa
 
 
 def test_a_lost_backbone_takes_its_head_with_it(project):
-    project.run("evaluate", *FAST, *sets("train.unfreeze=1"))
+    project.run("evaluate", *FAST, *sets("train.unfreeze=1", "head.calibrate=false"))
     next(project.cache.glob("trained-backbones/*/*")).unlink()
     assert "train" in computed(project.run("evaluate", "--workers", 1))
     (head,) = project.cache.glob("layers/*/*")

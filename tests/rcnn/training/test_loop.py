@@ -11,7 +11,7 @@ from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Train
 from rcnn.training.gradients import Part
 from rcnn.training.job import Checkpoint, Job
-from rcnn.training.loop import fit
+from rcnn.training.loop import fit, fit_and_pause
 from rcnn.training.optimiser import Optimiser, lr_factor
 from tests.helpers import NEEDS_GPU, failing_on_call
 from tests.pretend_device import NAME, pretend_device
@@ -106,6 +106,14 @@ def test_a_bad_loss_names_its_image_and_the_checkpoint_resumes_exactly(optimiser
     resumed, unbroken = Line(parts=parts), Line(parts=parts)
     assert fit(resumed, settings, hardware, job) == fit(unbroken, settings, hardware)
     assert weights(resumed) == weights(unbroken)
+
+
+@pytest.mark.parametrize("parts, steps", [(1, 9), (2, 9), (2, 0)])
+def test_a_pause_changes_nothing(parts, steps):
+    paused = fit_and_pause(Line(parts=parts), Train(), CPU, Job(), steps)
+    resumed, unbroken = Line(parts=parts), Line(parts=parts)
+    assert fit(resumed, Train(), CPU, paused=paused) == fit(unbroken, Train(), CPU)
+    assert weights(resumed) == weights(unbroken) and len(paused.get("history/rate", [])) == steps
 
 
 class Steep(Line):
