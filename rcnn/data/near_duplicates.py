@@ -102,7 +102,7 @@ def _group_labels(thumbnails: Sequence[Array], workers: int) -> list[int]:
     groups, growing = np.arange(count), np.ones(count, bool)
     # A burst's frames are each other's nearest neighbours, so a group that grew searches again.
     for _ in range(ROUNDS):
-        found = [pairs for each in descriptors for pairs in _nearest(each, groups, growing)]
+        found = [_nearest(each, groups, growing) for each in descriptors]
         pairs = np.setdiff1d(np.concatenate(found) @ [count, 1], tried)
         tried = np.concatenate([tried, pairs])
         batches = np.array_split(np.c_[np.divmod(pairs, count)], 1 + len(pairs) // 256)
@@ -142,23 +142,30 @@ def _standardised(descriptors: Array) -> Array:
     return rows
 
 
-def _nearest(rows: Array, groups: Array, growing: Array) -> Iterator[Array]:
-    """Yield (P, 2) pairs of each `growing` image with its nearest neighbours in other groups.
+def _nearest(rows: Array, groups: Array, growing: Array) -> Array:
+    """Return (P, 2) pairs of each `growing` image with its nearest neighbours in other groups.
 
     With N images, descriptor row i belongs to image i mod N, so mirrored copies can follow the
-    rest.
+    rest. However many trees are searched, an image gets `NEIGHBOURS` pairs at most.
     """
-    count, random = len(groups), np.random.default_rng(0)
-    for _ in range(TREES if len(rows) > LEAF else 1):
+    count, random, trees = len(groups), np.random.default_rng(0), TREES if len(rows) > LEAF else 1
+    found = np.full((count, trees * NEIGHBOURS), -1)
+    nearness = np.full(found.shape, -np.inf, np.float32)
+    for columns in np.arange(found.shape[1]).reshape(trees, -1):
         for leaf in _leaves(rows, np.arange(len(rows)), random):
             images = leaf % count
             queries = leaf[(leaf < count) & growing[images]]
             similarity = rows[queries] @ rows[leaf].T
             similarity[groups[queries, None] == groups[images]] = -np.inf
-            for _ in range(NEIGHBOURS // 2 if len(rows) > LEAF else NEIGHBOURS):
+            for column in columns:
                 best = np.arange(len(queries)), similarity.argmax(1)
-                yield np.sort([queries, images[best[1]]], axis=0).T[similarity[best] > -np.inf]
+                is_new = (found[queries, : columns[0]] != leaf[best[1], None]).all(1)
+                found[queries, column] = leaf[best[1]]
+                nearness[queries[is_new], column] = similarity[best][is_new]
                 similarity[best] = -np.inf
+    chosen = np.arange(count)[:, None], np.argsort(-nearness, kind="stable")[:, :NEIGHBOURS]
+    pairs = np.stack(np.broadcast_arrays(chosen[0], found[chosen] % count), axis=2)
+    return np.sort(pairs[nearness[chosen] > -np.inf])
 
 
 def _leaves(rows: Array, index: Array, random: np.random.Generator) -> Iterator[Array]:

@@ -113,7 +113,7 @@ def test_the_pairs_tried_grow_as_the_images_do_and_the_trees_find_the_copies(mon
         near_duplicates, "_matching", lambda t, pairs: tried.extend(pairs) or matching(t, pairs)
     )
     found = groups(frame(n // 2, n % 2 / 3) for n in range(400))
-    assert found == [[n, n + 1] for n in range(0, 400, 2)] and len(tried) < 40 * 400
+    assert found == [[n, n + 1] for n in range(0, 400, 2)] and len(tried) < 24 * 400
 
 
 def test_clips_stay_whole_and_more_clips_move_none(tmp_path):
