@@ -1,6 +1,7 @@
 """Turning a head's scores into probabilities, by Platt's sigmoids fitted to held-out detections."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,17 +15,26 @@ from rcnn.evaluation.result_files import split_results
 from rcnn.modeling.postprocessing import Candidates, Sigmoids
 
 Sigmoid = tuple[float, float]  # a slope and a shift
+Spread = tuple[float, float]  # the standard deviations of the slope's logarithm and of the shift
 
-# Without evidence, an SVM gets even odds on its boundary and 98% on its margin. A softmax is
-# overconfident, because training shows it far more foreground than an image's proposals hold.
-SVM_PRIOR, SOFTMAX_PRIOR = (4.0, 0.0), (0.8, -1.0)
-# These are the standard deviations of the slope's logarithm and of the shift: a detector's about
-# the prior, and a class's about its detector's.
-DETECTOR_SPREAD, CLASS_SPREAD = (0.4, 0.8), (0.15, 0.4)
+
+class Prior(NamedTuple):
+    """A kind of head's typical sigmoid, and how far the classes of one such head differ."""
+
+    sigmoid: Sigmoid
+    class_spread: Spread
+
+
+# Each SVM is trained by itself. It gets even odds on its boundary, and 98% on its margin.
+SVM_PRIOR = Prior((4.0, 0.0), (0.2, 0.5))
+# A softmax's classes share their layers. It is overconfident, because training shows it far more
+# foreground than an image's proposals hold.
+SOFTMAX_PRIOR = Prior((0.8, -1.0), (0.05, 0.15))
+DETECTOR_SPREAD = 0.4, 0.5
 
 
 def calibrate(
-    images: Iterable[tuple[Candidates, Labels]], classes: list[str], prior: Sigmoid
+    images: Iterable[tuple[Candidates, Labels]], classes: list[str], prior: Prior
 ) -> Sigmoids:
     """Fit each class's sigmoid from a margin to the probability of a true positive at IoU 0.5.
 
@@ -36,14 +46,15 @@ def calibrate(
         truth[str(number)] = labels
         found.append((str(number), candidates.survivors()))
     if not found:
-        return Sigmoids(*(np.full(len(classes), each) for each in prior))
+        return Sigmoids(*(np.full(len(classes), each) for each in prior.sigmoid))
     matches = match_detections(truth, split_results(found, classes))
-    pooled = platt(*counted(matches, 0.5), prior, DETECTOR_SPREAD)
-    fits = [platt(*counted({name: matches[name]}, 0.5), pooled, CLASS_SPREAD) for name in classes]
+    pooled = platt(*counted(matches, 0.5), prior.sigmoid, DETECTOR_SPREAD)
+    by_class = (counted({name: matches[name]}, 0.5) for name in classes)
+    fits = [platt(*each, pooled, prior.class_spread) for each in by_class]
     return Sigmoids(*np.array(fits).T.copy())
 
 
-def platt(margins: Array, is_true: Array, prior: Sigmoid, spread: tuple[float, float]) -> Sigmoid:
+def platt(margins: Array, is_true: Array, prior: Sigmoid, spread: Spread) -> Sigmoid:
     """Return the most probable sigmoid for (N,) margins, of which `is_true` marks the right ones.
 
     The slope is fitted by its logarithm, so the sigmoid rises whatever the evidence.

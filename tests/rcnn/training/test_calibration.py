@@ -37,7 +37,7 @@ def test_the_sigmoid_rises_gently_whatever_the_evidence(slope, shift):
 
 
 def test_without_evidence_the_prior_stands():
-    assert np.ravel(calibrate([], ["a"], (0.8, -1))).tolist() == [0.8, -1]
+    assert np.ravel(calibrate([], ["a"], SVM_PRIOR)).tolist() == [4, 0]
 
 
 def test_with_a_wide_prior_the_fit_is_logistic_regression():
