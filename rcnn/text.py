@@ -8,8 +8,11 @@ from pathlib import Path
 
 from rcnn.errors import RcnnError
 
-# These marks print as nothing. The joiners are left out, because they shape Persian and emoji.
-INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+# Colour codes, control characters and these marks print as nothing. The joiners are left out,
+# because they shape Persian and emoji.
+INVISIBLE = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
 
 
 def read_text(path: str | PathLike[str]) -> str:

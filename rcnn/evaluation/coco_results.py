@@ -47,8 +47,8 @@ def read_coco_results(
     by_category: dict[Any, list[tuple[str, Any]]] = defaultdict(list)
     for number, row in enumerate(rows, 1):
         try:
-            x, y, width, height = row["bbox"]
-            if not math.isfinite(sum(values := (row["score"], x, y, x + width, y + height))):
+            score, x, y, width, height = map(float, (row["score"], *row["bbox"]))
+            if not math.isfinite(sum(values := (score, x, y, x + width, y + height))):
                 raise ValueError
             if min(width, height) < 0:
                 raise RcnnError(
@@ -58,7 +58,7 @@ def read_coco_results(
             if image := images[key(row[field])]:
                 name = row.get("category_name")
                 by_category[str(name) if name else int(row["category_id"])].append((image, values))
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise RcnnError(
                 f"{path}, detection {number}: it needs an image_id, a category_id, a score and a "
                 "bbox of four numbers. Correct it."

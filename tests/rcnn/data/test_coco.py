@@ -102,6 +102,7 @@ def test_a_crowd_is_no_object(tmp_path):
     "text, message",
     [
         (document("a.png", category_id=3), "annotation 1 (id 0, image 0): category 3 has no name"),
+        (document("a.png").replace('"cat"', "null"), "category 7 has no name"),
         (document("a.png", image_id=9), "annotation 1 (id 0, image 9): no image has the id 9"),
         (document("a.png", bbox=[1, 2, 3]), "annotation 1 (id 0, image 0): it has no bbox"),
         (document("a.png", bbox=[0.1, 0.1, 0.5, 0.5]), "0–1 units"),
@@ -122,6 +123,13 @@ def test_a_fault_names_the_file_and_its_place(tmp_path, text, message):
 def test_a_file_that_is_cut_short_is_refused(tmp_path):
     with pytest.raises(RcnnError, match="result.json is not valid JSON"):
         samples(tmp_path, document("a.png")[:90])
+    with pytest.raises(RcnnError, match="instances_val.json is empty"):
+        samples(export(tmp_path, {"instances_val.json": ""}), document("a.png"))
+
+
+def test_a_name_cannot_steer_the_terminal(tmp_path):
+    text = document("a.png").replace('"cat"', json.dumps("\x1b[32mcat\x1b[0m\0\a"))
+    assert samples(tmp_path, text)[0].names == ["cat"]
 
 
 def test_two_files_that_differ_about_an_image_are_a_fault(tmp_path):

@@ -77,6 +77,7 @@ def test_foreign_categories_count_from_whichever_of_0_and_1_fits(tmp_path):
     for categories, message in ((1, 2), "from 0 or from 1"), ((0, 3), "category id 0"):
         with pytest.raises(RcnnError, match=message):
             read(path, *categories)
+    assert read(path, "0", bbox=["1", "2.5", "3", "4"]) == "a"
     with pytest.raises(RcnnError, match="No image_id"):
         read(path, 0, image=8)
     with pytest.raises(RcnnError, match="detection 1: its size is negative"):

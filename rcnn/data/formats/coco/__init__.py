@@ -1,6 +1,7 @@
 """COCO: a JSON file for each split, or one for all, with boxes as x, y, width and height."""
 
 import hashlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -31,6 +32,9 @@ def read(files: Files) -> Reading:
     candidates = [file for file in files.jsons if without_image_suffix(file.stem) not in stems]
     if any(file.stem.startswith("instances") for file in candidates):
         candidates = [file for file in candidates if not OTHER_TASKS.fullmatch(file.stem)]
+    for file in candidates:
+        if stated_split(file) in LABELLED and not os.path.getsize(file.path):
+            raise RcnnError(f"{file.path} is empty. Export it again, or remove it.")
     documents = {file: found for file in candidates if (found := read_document(file.path))}
     # A test file without annotations has them withheld, and is no list of empty images.
     documents = {f: d for f, d in documents.items() if d.rows or stated_split(f) in LABELLED}

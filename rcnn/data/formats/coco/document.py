@@ -71,7 +71,8 @@ def read_document(path: str) -> Document | None:
                 raise ValueError(f"annotation {number} needs an image_id and a category_id")
         names: dict[str, str] = {}
         for each in found["categories"]:
-            if names.setdefault(key(each["id"]), name := class_name(str(each["name"]))) != name:
+            name = "" if each["name"] is None else class_name(str(each["name"]))
+            if names.setdefault(key(each["id"]), name) != name:
                 raise ValueError(f"two categories have the id {each['id']}")
         images = [
             each | {"id": each["id"], "file_name": "" + each["file_name"]}
