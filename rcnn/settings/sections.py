@@ -248,7 +248,8 @@ class Detect(Section):
         -1.1, "With SVMs, only boxes with a margin above this are candidates."
     )
     min_probability: Fraction = setting(
-        0.01, "With a softmax, only boxes above this confidence (conf) are candidates."
+        0.01,
+        "With a softmax, only boxes above this uncalibrated confidence (conf) are candidates.",
     )
     candidates: Count = setting(0, "A class's best candidates in one image, before NMS; 0 for all.")
     mean_candidates: Count = setting(

@@ -192,8 +192,11 @@ class _Trainer:
     def update(self, step: int, losses: dict[str, float]) -> None:
         factor = lr_factor(step, self.task.steps, self.settings)
         self.optimiser.step(factor)
-        for name, value in {"rate": self.settings.rate * factor, **losses}.items():
-            self.history.setdefault(name, []).append(value)
+        row = {"rate": self.settings.rate * factor, **losses}
+        # A stored state may have had the columns in another order.
+        self.history = {name: self.history.get(name, []) for name in row}
+        for name, value in row.items():
+            self.history[name].append(value)
 
     def _diverged(self, what: str, step: int, parts: Sequence[PartLosses]) -> RcnnError:
         images = list(dict.fromkeys(image for part in parts for image in part.images))

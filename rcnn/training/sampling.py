@@ -26,7 +26,7 @@ class Example(NamedTuple):
     read: Callable[[], Any]  # its pixels or its cached maps
     objects: Callable[[], Objects]
     proposals: Callable[[], Boxes] | None  # None if an RPN supplies the RoIs
-    repeats: int = 1  # An epoch shows it this often, which does not change the number of steps.
+    repeats: int = 1  # An epoch shows it this often, or for 0 never, in the same number of steps.
 
 
 def repeated(examples: Iterable[Example]) -> list[Example]:

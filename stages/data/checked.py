@@ -17,7 +17,7 @@ from rcnn.data.seeded_split import scenes
 from rcnn.errors import RcnnError
 from rcnn.settings import Data
 from stages.cache.files import fingerprint
-from stages.data.held_out import held_out
+from stages.data.held_out import choose_held_out
 from stages.data.partly_labelled import up_to_each_class
 from stages.data.selection import Selection
 from stages.data.survey import Survey
@@ -148,7 +148,7 @@ class CheckedData:
         """The training images that calibrate a softmax. Their contents choose them at random."""
         groups = scenes(self.complete, self.survey.near_duplicates)
         groups.sort(key=lambda scene: min(self.image_digests[sample] for sample in scene))
-        return set(held_out(groups, lambda sample: self.facts(sample).names))
+        return set(choose_held_out(groups, lambda sample: self.facts(sample).names))
 
     @property
     def about_test(self) -> dict[str, Any]:

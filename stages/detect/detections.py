@@ -66,10 +66,18 @@ def factorise(step: TruncatedSvd, context: Context) -> list[bytes]:
 def fit_sigmoids(step: Calibration, context: Context) -> list[bytes]:
     method = step.settings.head.method
 
-    def held_out(sample: Sample) -> tuple[Candidates, Labels]:
+    def detections_and_labels(sample: Sample) -> tuple[Candidates, Labels]:
         found = per_class_nms(read_scored(step.scores, context, sample), step.settings.detect)
         return with_margins(found, method), context.data.labels(sample)
 
-    images = thread_map(held_out, context.keys.images(step), context.hardware.workers)
+    if samples := context.keys.images(step):
+        count = f"{len(samples):,} held-out training image" + "s" * (len(samples) > 1)
+        context.console.say(f"detect: calibrating the scores on {count}")
+    else:
+        context.console.say(
+            "detect: no training image could be held out, so the scores get a typical calibration. "
+            "Label more scenes to make them reliable."
+        )
+    images = thread_map(detections_and_labels, samples, context.hardware.workers)
     prior = SVM_PRIOR if method == "svm" else SOFTMAX_PRIOR
     return [arrays_bytes(named_tensors(sigmoids=calibrate(images, context.data.classes, prior)))]

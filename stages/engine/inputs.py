@@ -7,6 +7,7 @@ from pathlib import Path
 from rcnn.data.sample import Sample
 from stages.cache.files import fingerprint
 from stages.data.checked import CheckedData
+from stages.data.subsets import spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,8 @@ class Split:
 ALL_IMAGES, NO_IMAGES = Split(lambda data: data.samples), Split(lambda data: [])
 TRAIN = Split(lambda data: data.train, "the training list")
 TEST = Split(lambda data: data.test, "the test list")
-HELD_OUT = Split(lambda data: [sample for sample in data.train if sample in data.held_out])
+# Of long clips that are held out, 200 frames in all are enough to score.
+HELD_OUT = Split(lambda data: spread([s for s in data.train if s in data.held_out], 200))
 
 
 @dataclass(frozen=True, eq=False)

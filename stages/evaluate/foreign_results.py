@@ -23,7 +23,7 @@ def score_foreign_results(
     """
     split = split or dataset.splits.defaults()[1]
     dataset.split(split)  # This refuses a list with unknown ids.
-    members = dataset.splits.get(split)
+    members = sorted(dataset.splits.get(split), key=lambda s: s.id)  # A run resamples them so too.
     is_all_used = settings.data.background is True or not any(s.annotation_path for s in members)
     truth = {s.id: s.labels for s in members if s.annotation_path or is_all_used}
     unlabelled = {sample.id for sample in members} - truth.keys()

@@ -91,14 +91,16 @@ def fast_rcnn_task(
 def _examples(step: TrainNetwork, context: Context, difficult: bool = True) -> list[Example]:
     data, proposals = context.data, step.proposals
     read = step.images.reader(context) if isinstance(step.images, FeatureMaps) else data.read
-    held_out = data.held_out if step.held_out else ()
+    repeats = dict.fromkeys(data.train, 1)
+    if step.held_out:
+        repeats |= dict.fromkeys(data.held_out, LATE_REPEATS if step.resumes else 0)
     return [
         Example(
             sample.id,
             partial(read, sample),
             partial(data.objects, sample, difficult),
             partial(proposals.read, context, sample) if proposals else None,
-            LATE_REPEATS * bool(step.resumes) if sample in held_out else 1,
+            repeats[sample],
         )
         for sample in data.train
     ]

@@ -107,6 +107,7 @@ def test_held_out_images_join_late_and_calibrate_without_the_test_labels(project
     early, late = (sum(map(shown.get, steps), []) for steps in (range(24), range(24, 32)))
     assert (len(shown), len({*early}), len({*late})) == (32, 10, 12)
     assert [late.count(name) for name in {*late} - {*early}] == [3, 3]
+    assert (project.out / "train-losses.csv").read_text().startswith("step,rate,rpn_class,rpn_box,")
 
     model = (project.out / "model" / "heads.safetensors").read_bytes()
     assert (load_file(project.out / "model" / "heads.safetensors")["sigmoids.shifts"] != -1).all()

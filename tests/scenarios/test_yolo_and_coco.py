@@ -43,6 +43,7 @@ def test_another_format_scores_the_same_from_the_same_features(project, name):
         "evaluate", "--data", project.voc, "--results", project.out / "coco-results.json"
     )
     assert (again["map"], again["coco"]) == (after["map"], pytest.approx(after["coco"]))
+    assert again["interval"] == pytest.approx(after["interval"])
     assert "Confusion matrix" in (project.out / "report.html").read_text()
 
 
