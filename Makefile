@@ -4,7 +4,8 @@
 # VOC and VOC2 are other names for DATA and DATA2.
 # Every target is phony: the rcnn command alone decides what is fresh.
 
-PYTHON ?= python3
+# h5py has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 STAGES := propose finetune extract train-svm train-bbox train detect evaluate report segment status check
@@ -38,7 +39,7 @@ demo: $(INSTALLED)
 
 setup: $(INSTALLED)
 
-$(INSTALLED): setup.cfg pyproject.toml
+$(INSTALLED): setup.cfg pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@touch $@

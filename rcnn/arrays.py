@@ -1,17 +1,17 @@
 """The kinds of array that the library passes around. docs/python.md has the conventions."""
 
 import sys
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
-Boxes: TypeAlias = NDArray[np.float32]
+type Boxes = NDArray[np.float32]
 """Boxes are (N, 4) as (x1, y1, x2, y2) in 0-based, continuous pixels, so width is x2 - x1."""
 
-Pixels: TypeAlias = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 """An image's pixels are (H, W, 3) in RGB order, from 0 to 255."""
 
 Values = TypeVar("Values", bound=Any)
@@ -23,6 +23,6 @@ def library_of(values: Any) -> Any:
     return np if isinstance(values, np.ndarray) else sys.modules["torch"]
 
 
-def constant(numbers: Any, like: Values) -> Values:
+def constant(numbers: Any, like: Values) -> Values:  # noqa: UP047
     """Return `numbers` with the type, dtype and device of `like`."""
     return library_of(like).asarray(numbers, dtype=like.dtype, device=like.device)

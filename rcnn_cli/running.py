@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 import click
 
@@ -28,10 +28,8 @@ from stages.run import Run
 SHARDED = "propose", "extract", "detect"
 NETWORK_STAGES = "extract", "finetune", "train"  # Their cached results hold a precision.
 
-Arguments = ParamSpec("Arguments")
 
-
-def repairing(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def repairing[**Arguments](command: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Decorate a command so that it starts again after it has removed damaged cache files."""
 
     @wraps(command)

@@ -16,7 +16,8 @@ def template(tmp_path_factory):
     write_template(root)
     Project(root).start()
     gc.freeze()  # or every command that lets go of a network searches all of torch for garbage
-    return root
+    yield root
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def test_the_settings_page_is_current():
 @pytest.fixture
 def make(tmp_path):
     """Runs the Makefile beside an `rcnn` that prints its arguments."""
-    for name in ("Makefile", "setup.cfg", "pyproject.toml"):
+    for name in ("Makefile", "setup.cfg", "pyproject.toml", ".python-version"):
         shutil.copy(ROOT / name, tmp_path)
     program = tmp_path / ".venv" / "bin" / "rcnn"
     program.parent.mkdir(parents=True)

@@ -1,15 +1,12 @@
 """Halving a split so that every class is halved too: the R-CNN paper's val1 and val2."""
 
 from collections.abc import Hashable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from rcnn.arrays import Array
 from rcnn.data.labels import Labels
-
-Kind = TypeVar("Kind", bound=Hashable)
 
 CANDIDATES = 20
 
@@ -44,7 +41,7 @@ def balanced_halves(images: Sequence[Labels], seed: int) -> Array:
     return min(candidates, key=lambda signs: sorted(np.abs(signs @ shares))[::-1]) > 0
 
 
-def _counts(images: Sequence[Sequence[Kind]]) -> tuple[csr_array, list[Kind]]:
+def _counts[Kind: Hashable](images: Sequence[Sequence[Kind]]) -> tuple[csr_array, list[Kind]]:
     """Return the (images, kinds) counts of each kind in each image, and each column's kind."""
     columns: dict[Kind, int] = {}
     places = [

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from rcnn.data.sample import Sample
-
-Value = TypeVar("Value")
 
 
 class CocoIds(NamedTuple):
@@ -36,7 +34,7 @@ class CocoIds(NamedTuple):
         )
         return cls(images, {**stated, **dict(zip(others, further, strict=False))})
 
-    def in_order(self, by_image: Mapping[str, Value]) -> dict[str, Value]:
+    def in_order[Value](self, by_image: Mapping[str, Value]) -> dict[str, Value]:
         """Sort a mapping from our image ids by COCO's, which is how pycocotools breaks ties."""
         are_numbers = all(isinstance(each, int) for each in self.images.values())
         ids = self.images if are_numbers else {k: str(v) for k, v in self.images.items()}

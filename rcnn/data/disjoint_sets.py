@@ -1,12 +1,9 @@
 """Disjoint sets, for joining images into groups."""
 
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item", bound=Hashable)
 
 
-class DisjointSets(Generic[Item]):
+class DisjointSets[Item: Hashable]:
     """A union-find structure, in which an item is a group of its own until it is joined."""
 
     def __init__(self) -> None:

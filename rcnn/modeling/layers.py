@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from rcnn.modeling.backbones import Backbone
-
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
 @contextmanager
@@ -24,7 +21,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def init_gaussian(layer: Layer, std: float) -> Layer:
+def init_gaussian[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, std: float) -> Layer:
     """Initialise an output layer as the papers do, with Gaussian weights and zero biases."""
     assert layer.bias is not None
     nn.init.normal_(layer.weight, std=std)

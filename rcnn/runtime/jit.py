@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with numba on its first call, and cache the result on disk if possible."""
     # These flags let sums and minima use vector instructions; infinities keep their meaning.
     flags = {"reassoc", "contract", "nsz", "nnan"}

@@ -1,6 +1,5 @@
 """Tuning glibc's allocator and Python's collector, whose defaults cost time and memory."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -10,13 +9,13 @@ LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def tune_garbage_collector() -> None:
-    """Make garbage collection rare for the rest of a command, and skip it at exit.
+    """Make garbage collection rare for the rest of a command.
 
-    Importing torch makes a million objects that are never garbage. Searching them over and over,
-    and once more at exit, would take longer than a detection.
+    Importing torch makes a million objects that are never garbage, and searching them over and over
+    would take longer than a detection. The collection at exit has to stay: without it, Triton's
+    bindings print a list of leaks.
     """
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

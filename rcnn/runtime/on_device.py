@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -13,9 +13,6 @@ from rcnn.runtime.memory import keep_freed_memory
 from rcnn.runtime.out_of_memory import explaining_out_of_memory, is_out_of_memory
 from rcnn.runtime.parallel import raise_if_cancelled
 from rcnn.runtime.threads import accelerator_thread, call_on, use_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class OnDevice:
@@ -41,7 +38,7 @@ class OnDevice:
         """Move a tensor to the network's device and precision."""
         return values.to(self.device, self.dtype)
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run one piece of preparation, such as moving weights or an image to the device."""
         with explaining_out_of_memory(
             f"{self.device} has too little free memory for the network. Free some, use "
@@ -49,7 +46,9 @@ class OnDevice:
         ):
             return call_on(self.device, function, *arguments)
 
-    def map(self, function: Callable[[Item], Result], jobs: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], jobs: Iterable[Item]
+    ) -> list[Result]:
         """Run `function` on each job on the network's threads, and return the results in order."""
         with explaining_out_of_memory(
             f"{self.device} runs out of memory on a single input. Free some, use --device cpu, "
@@ -61,7 +60,7 @@ class OnDevice:
                 results.append(result)
             return results
 
-    def run(self, function: Callable[[], Result]) -> Result:
+    def run[Result](self, function: Callable[[], Result]) -> Result:
         """Call `function` once on one of the network's threads, and return its result."""
         return self.map(lambda _: function(), [0])[0]
 

@@ -6,12 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
 from rcnn.runtime.cpu_quota import cpu_quota
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _worker = threading.local()
 
@@ -48,7 +44,7 @@ def single_threaded_blas() -> AbstractContextManager[object]:
     return threadpool_limits(1, "blas")
 
 
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 4
 ) -> Generator[Result, None, None]:
     """Yield `function` of each item in order, computed on `workers` threads.

@@ -6,11 +6,9 @@ and probes included, is sent to one thread, which every network in the process s
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-Result = TypeVar("Result")
 
 _threads: dict[tuple[str, int], ThreadPoolExecutor] = {}
 
@@ -29,7 +27,9 @@ def accelerator_thread(device: torch.device) -> ThreadPoolExecutor:
     return _threads.setdefault((device.type, device.index or 0), unused)
 
 
-def call_on(device: torch.device, function: Callable[..., Result], *arguments: Any) -> Result:
+def call_on[Result](
+    device: torch.device, function: Callable[..., Result], *arguments: Any
+) -> Result:
     """Call `function` on an accelerator's thread and wait for it. For a CPU, call it here.
 
     That thread cannot wait for itself, so `function` must not send it further work.

@@ -1,14 +1,11 @@
 """Deterministic subsets of a list."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from stages.cache.files import fingerprint
 
-Item = TypeVar("Item")
 
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
     """Take at most `count` of the items, evenly spaced."""
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]

@@ -4,7 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from rcnn.data.facts import Facts
 from rcnn.data.limits import MAX_LABEL_BYTES
@@ -15,8 +15,6 @@ from stages.cache.files import fingerprint, read_json_or_empty
 from stages.cache.store import Cache
 from stages.console import Console
 from stages.data.thumbnails import Thumbnails
-
-Item = TypeVar("Item")
 
 VERSION = 3
 SAVE_SECONDS = 30
@@ -104,7 +102,7 @@ class Survey:
         own = "".join(of(path, MAX_LABEL_BYTES) for path in sample.own_files)
         return of(image) if image else "", own + sample.digest
 
-    def _saving(self, items: list[Item], memo: dict[str, Any]) -> Iterator[Item]:
+    def _saving[Item](self, items: list[Item], memo: dict[str, Any]) -> Iterator[Item]:
         """Yield the items, and save the digests and the memo now and then and at the end."""
         saved_at, entries = time.monotonic(), len(memo)
         for number, item in enumerate(items, 1):

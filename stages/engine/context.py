@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from rcnn.data.sample import Sample
 from rcnn.runtime.hardware import Hardware
@@ -13,8 +13,6 @@ from stages.data.checked import CheckedData
 from stages.engine.cache_keys import CacheKeys
 from stages.engine.records import Record, Step
 from stages.engine.run_directory import RunDirectory
-
-Loader = TypeVar("Loader", bound=Callable[..., Any])
 
 
 @dataclass
@@ -48,7 +46,7 @@ class Context:
         self.loaded.clear()
 
 
-def loaded_once(load: Loader) -> Loader:
+def loaded_once[Loader: Callable[..., Any]](load: Loader) -> Loader:
     """Keep what `load(record, context, ...)` returns until the context is released."""
 
     @wraps(load)

@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-Result = TypeVar("Result")
+from typing import NamedTuple
 
 FEW = 4  # For so few images, a trial would be a large part of the job.
 
@@ -19,7 +17,7 @@ class Cost(NamedTuple):
         return Cost(self.seconds * factor, self.bytes * factor)
 
 
-def timed(function: Callable[[], Result]) -> tuple[float, Result]:
+def timed[Result](function: Callable[[], Result]) -> tuple[float, Result]:
     """Call a function twice, and return the seconds and the result of the second call.
 
     The first call compiles and allocates.
