@@ -43,7 +43,7 @@ def test_without_evidence_the_prior_stands():
 def test_with_a_wide_prior_the_fit_is_logistic_regression():
     random = np.random.default_rng(0)
     is_true = (margins := random.normal(size=500)) + random.logistic(size=500) > 1
-    oracle = LogisticRegression(C=1e9, tol=1e-9).fit(margins[:, None], is_true)
+    oracle = LogisticRegression(alpha=0, tol=1e-9).fit(margins[:, None], is_true)
     expected = oracle.coef_.item(), oracle.intercept_.item()
     assert platt(margins, is_true, (4, 0), (30, 30)) == pytest.approx(expected, abs=1e-3)
 
