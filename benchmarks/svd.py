@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import rcnn, seconds_each
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import frozen_network
 from rcnn.modeling.svd import truncated
 from rcnn.runtime.parallel import single_threaded_blas
 from stages.data.subsets import spread
@@ -25,7 +25,7 @@ def main():
     read, whole = scores.maps.reader(context), read_tensors(scores.head, context)
     images = [(read(s), scores.proposals.read(context, s)) for s in spread(run.data.test, 40)]
     for rank in given.ranks:
-        score = FrozenFastRCNN(truncated(whole, [rank]), run.settings, run.hardware).score
+        score = frozen_network(truncated(whole, [rank]), run.settings, run.hardware).score
         with single_threaded_blas():
             seconds = seconds_each(lambda image, score=score: score(*image), images)
         with tempfile.TemporaryDirectory() as folder:

@@ -173,6 +173,9 @@ def introduce(run: Run, terminal: Terminal) -> None:
         terminal.say(notice)
     changes = listed(differences)
     terminal.say(f"Recipe {config.recipe}{f', with {changes}' if changes else '.'}")
+    if run.settings.is_fast and run.settings.fine.backbone and not run.settings.is_two_stream:
+        choices = " and ".join(run.settings.published_choices())
+        terminal.say(f"Because of {choices}, this run has the published head, with no fine maps.")
     idle = defaultdict(list)
     for key in (key for key in differences if key not in run.plan.in_force):
         idle[why_idle(run.settings, key)].append(key)

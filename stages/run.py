@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rcnn.data.dataset import Dataset
-from rcnn.data.facts import choose_detail
+from rcnn.data.facts import FINE_DETAILS, choose_detail
 from rcnn.data.sample import Sample
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Settings
@@ -87,10 +87,16 @@ class Run:
         """The value of `images.detail`, which for `auto` follows from the training objects."""
         if (chosen := self.settings.images.detail) != "auto":
             return chosen
-        detail, name, share = choose_detail(map(self.data.facts, self.data.train))
+        fine_pixels = self.settings.fine.pixels * self.settings.is_two_stream
+        detail, name, share = choose_detail([*map(self.data.facts, self.data.train)], fine_pixels)
         if detail > 1:
+            choice = f"Using images.detail={detail}"
+            if fine_pixels:
+                choice = f"Looking at up to {detail * fine_pixels / 1e6:.2g} megapixels of an image"
+            if detail == FINE_DETAILS[-1]:
+                choice = "Looking at every pixel"
             reason = f"the median {name!r} spans only {share:.1%} of its image"
-            self.console.say(f"Using images.detail={detail}, because {reason}.")
+            self.console.say(f"{choice}, because {reason}.")
         return detail
 
     @cached_property

@@ -24,7 +24,7 @@ from rcnn.runtime.parallel import single_threaded_blas, thread_map
 from rcnn.settings import Settings
 from stages.engine.context import Context
 from stages.extract.networks import frozen, load_weights
-from stages.extract.steps import ProposalFeatures, RegionsOfWarps, WholeImages
+from stages.extract.steps import FeatureMaps, ProposalFeatures, RegionsOfWarps, WholeImages
 from stages.plan.common import Parts
 
 SIDE = 160  # pixels, of a tile in the contact sheet
@@ -123,7 +123,9 @@ class LayerOfMaps(Layer):
 
     def __init__(self, context: Context, parts: Parts, settings: Settings, name: str) -> None:
         super().__init__(context, parts, settings, name)
-        self.is_cached = bool(self.extract) and name in settings.features.stored_maps
+        self.is_cached = (
+            isinstance(self.extract, FeatureMaps) and name in settings.features.stored_maps
+        )
         self.network = frozen(parts.backbone, context)
         maps: Any = self.extract
         if not self.is_cached:

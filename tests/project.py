@@ -72,6 +72,19 @@ FAST = sets(
 FASTER = [*FAST, *sets("propose.method=rpn", "rpn.width=16", "rpn.sizes=32,64")]
 
 
+def two_stream(project, recipe="faster", *tweaks):
+    """The options for a built-in recipe, with the project's small network as both backbones."""
+    weights = project.root / "tiny.safetensors"
+    backbones = (
+        f"{section}.{setting}"
+        for section in ("features", "fine")
+        for setting in (f"backbone={weights}", "architecture=test_resnet")
+    )
+    small = "features.layer=pool4", "head.neck=32", "head.width=64", "train.epochs=0"
+    searched = ("propose.mode=single", "propose.top=40") if recipe == "fast" else ()
+    return ["--recipe", recipe, *sets(*backbones, *small, "train.min_steps=8", *searched, *tweaks)]
+
+
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 

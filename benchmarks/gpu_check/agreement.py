@@ -89,7 +89,11 @@ def _stored_layers(cache):
         with h5py.File(path) as file:
             file.visit((names := []).append)
             stored = (file[name] for name in names if isinstance(file[name], h5py.Dataset))
-            layers += [each[()] for each in stored if each.dtype == np.float16 and each.size]
+            for each in stored:
+                if each.dtype == np.int8:
+                    layers.append(each[()] * each.parent["steps"][()])
+                elif each.dtype == np.float16 and each.size:
+                    layers.append(each[()])
     return layers
 
 

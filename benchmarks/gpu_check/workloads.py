@@ -73,6 +73,8 @@ def run(recipe, workload, inputs, folder, device, precision="auto", tweaks=None)
     """Run all the stages up to `evaluate` in `folder`. Images and weights are kept in `inputs`."""
     values = shrunk(recipe, workload) | (tweaks or {})
     values["features.backbone"] = str(random_weights(values["features.architecture"], inputs))
+    if "fine.architecture" in values:
+        values["fine.backbone"] = str(random_weights(values["fine.architecture"], inputs))
     voc, out, cache = generated_images(workload, inputs), folder / "run", folder / "cache"
     options = {"voc": voc, "out": out, "cache": cache, "device": device, "precision": precision}
     arguments = [f"--{name}={value}" for name, value in options.items()]
@@ -90,6 +92,8 @@ def shrunk(recipe, workload):
     values = {"features.architecture": architecture, "images.detail": 1}
     for section in ("finetune", "train"):
         values |= {f"{section}.epochs": 0, f"{section}.min_steps": workload.steps}
+    if settings.is_two_stream:
+        values["fine.architecture"] = settings.fine.backbone.partition(".")[0]
     if settings.data.partly_labelled:
         values["data.partly_labelled"] = "partly"
     if settings.segment.enabled and settings.features.reads_fc:

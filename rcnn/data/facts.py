@@ -2,13 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # At detail 1, an object with this share of its image's side is 34 pixels wide. That is two to three
 # cells of a feature map, and clear of selective search's 20-pixel limit.
 EASY_SHARE = 0.09
 DETAILS = (1, 2, 4, 8)  # They are far apart, so that more labels seldom change the choice.
+# The fine stream does with 27 pixels. At the last of its details, no image is ever shrunk.
+EASY_FINE_SHARE, FINE_DETAILS = 0.063, tuple(2**n for n in range(11))
+LARGE_IMAGE = 1_000_000  # pixels
 MIN_OBJECTS = 5  # A class with fewer objects cannot slow the whole run, unless all have fewer.
 
 # Reading an image and its labels may need these repairs. `rcnn check` names the files for each.
@@ -42,11 +45,12 @@ def median(values: list[float]) -> float:
     return sorted(values)[len(values) // 2]
 
 
-def choose_detail(images: Iterable[Facts]) -> tuple[int, str, float]:
+def choose_detail(images: Sequence[Facts], fine_pixels: int = 0) -> tuple[int, str, float]:
     """Choose `images.detail`, the factor on pixel budgets, to suit the smallest class.
 
     Return the factor, that class's name, and its objects' median size as a share of the image's
-    side. Sizes and sides are square roots of areas.
+    side. Sizes and sides are square roots of areas. `fine_pixels` is the fine stream's budget, if
+    there is one. Where large images need all their pixels there, so will any larger one.
     """
     shares = defaultdict(list)
     for facts in images:
@@ -55,5 +59,8 @@ def choose_detail(images: Iterable[Facts]) -> tuple[int, str, float]:
                 shares[name].append(size / math.sqrt(facts.pixels))
     common = [name for name in shares if len(shares[name]) >= MIN_OBJECTS] or list(shares)
     share, name = min(((median(shares[name]), name) for name in common), default=(1, ""))
-    enough = (detail for detail in DETAILS if share * math.sqrt(detail) >= EASY_SHARE)
-    return next(enough, DETAILS[-1]), name, share
+    easy, details = (EASY_FINE_SHARE, FINE_DETAILS) if fine_pixels else (EASY_SHARE, DETAILS)
+    detail = next((each for each in details if share * math.sqrt(each) >= easy), details[-1])
+    if images and LARGE_IMAGE < median([each.pixels for each in images]) <= detail * fine_pixels:
+        detail = details[-1]
+    return detail, name, share

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rcnn.arrays import Boxes, Pixels
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import frozen_network
 from rcnn.inference.model import Model, load_model, reporting_damage
 from rcnn.inference.model_folder import PROPOSER
 from rcnn.inference.predictor import Predictor
@@ -21,6 +21,8 @@ from rcnn.modeling.postprocessing import (
     per_class_nms,
     with_probabilities,
 )
+from rcnn.modeling.two_stream.extraction import TwoStreamExtractor
+from rcnn.modeling.two_stream.maps import TwoStreamMaps
 from rcnn.ops.images import checked_pixels
 from rcnn.proposals import propose
 from rcnn.runtime.hardware import Hardware
@@ -39,7 +41,7 @@ class Detector(Predictor):
         self._score: Callable[[Pixels], Scored]
         if settings.is_fast:
             with reporting_damage(model.folder):
-                self._network = FrozenFastRCNN(model.tensors, settings, hardware)
+                self._network = frozen_network(model.tensors, settings, hardware)
             self._score = lambda image: self._network.score(self._maps(image), self._rois(image))
         else:
             self._score = partial(self._score_linearly, LinearHead.from_tensors(model.tensors))
@@ -67,19 +69,20 @@ class Detector(Predictor):
         """Return all the (N, 4) proposals for an RGB uint8 image, in its pixels and best first."""
         return self._propose(checked_pixels(image))
 
-    def propose_from_maps(self, maps: ImageMaps) -> Boxes:
+    def propose_from_maps(self, maps: ImageMaps | TwoStreamMaps) -> Boxes:
         """Return the proposals of the model's own RPN, from maps that its backbone has made."""
-        return self._network.propose(maps, self.settings.rpn.candidates)
+        return self._network.propose(maps)
 
     def _rois(self, image: Pixels) -> Boxes:
         """Return the top proposals, which are the ones that the head scores."""
         return self._propose(image)[self.settings.propose.first]
 
-    def _maps(self, image: Pixels) -> ImageMaps:
-        assert isinstance(self._extractor, MapExtractor)
+    def _maps(self, image: Pixels) -> ImageMaps | TwoStreamMaps:
+        assert isinstance(self._extractor, MapExtractor | TwoStreamExtractor)
         return self._extractor(image)
 
     def _score_linearly(self, head: LinearHead, image: Pixels) -> Scored:
+        assert not isinstance(self._extractor, TwoStreamExtractor)
         proposals = self._rois(image)
         features = self._extractor.regions(image, proposals, self.settings)
         return head.score(proposals, features, image.shape, self.settings)

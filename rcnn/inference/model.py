@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from rcnn.inference.model_folder import (
     BACKBONE,
     DESCRIPTION,
     FILES,
+    FINE_BACKBONE,
     HEADS,
     PROPOSER,
     TRAINED_ON,
@@ -48,7 +49,7 @@ class Model(NamedTuple):
 
 def save_model(
     folder: Path,
-    backbone_file: str,
+    backbone_files: Sequence[str],
     classes: list[str],
     tensors: dict[str, Array],
     settings: Settings,
@@ -57,28 +58,36 @@ def save_model(
 ) -> None:
     """Create `folder`, and write into it everything that is needed to run the model elsewhere.
 
+    A second of the `backbone_files` is the fine stream's.
     `trained_on` holds the digests of the training images, which are kept if the model has an RPN.
     `proposer` is the folder of another model whose RPN gives this one its proposals.
     """
     folder.mkdir()
-    shutil.copyfile(backbone_file, folder / BACKBONE)
+    backbones = dict(zip((BACKBONE, FINE_BACKBONE), backbone_files, strict=False))
+    for name, source in backbones.items():
+        shutil.copyfile(source, folder / name)
     (folder / HEADS).write_bytes(save({k: np.ascontiguousarray(v) for k, v in tensors.items()}))
     # Paths would mean nothing on another machine, and a model is the same however it is scored.
     portable = settings.model_dump(exclude={"data", "evaluate", "report"})
     portable["features"] |= {"backbone": BACKBONE, "architecture": ""}
+    portable["fine"] |= {
+        "backbone": FINE_BACKBONE * (FINE_BACKBONE in backbones),
+        "architecture": "",
+    }
     portable["propose"]["file"] = PROPOSER if proposer else ""
     if settings.propose.method == "mat":
         portable["propose"]["method"] = "selective-search"
     if math.isinf(settings.detect.min_score):  # JSON cannot represent infinity.
         portable["detect"]["min_score"] = "-inf"
-    digests = {name: _sha256(folder / name) for name in (BACKBONE, HEADS)}
+    digests = {name: _sha256(folder / name) for name in (*backbones, HEADS)}
     description = {"format": FORMAT, "classes": classes, "settings": portable, "sha256": digests}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     if "rpn.hidden.bias" in tensors:
         (folder / TRAINED_ON).write_text("".join(f"{digest}\n" for digest in sorted(trained_on)))
     if proposer:
         (folder / PROPOSER).mkdir()
-        for name in (*FILES, TRAINED_ON):
+        optional = [FINE_BACKBONE] if (proposer / FINE_BACKBONE).exists() else []
+        for name in (*FILES, TRAINED_ON, *optional):
             shutil.copyfile(proposer / name, folder / PROPOSER / name)
 
 
@@ -89,7 +98,7 @@ def load_model(path: Path) -> Model:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if description["format"] > FORMAT:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
-        for name in description.get("sha256", {}).keys() & {BACKBONE, HEADS}:
+        for name in description.get("sha256", {}).keys() & {BACKBONE, FINE_BACKBONE, HEADS}:
             if _sha256(folder / name) != description["sha256"][name]:
                 raise ValueError(f"{name} is not the file that was saved")
         classes, tensors = description["classes"], load_file(folder / HEADS)

@@ -5,6 +5,7 @@ from pathlib import Path
 from rcnn.errors import RcnnError
 
 FILES = DESCRIPTION, BACKBONE, HEADS = "model.json", "backbone.safetensors", "heads.safetensors"
+FINE_BACKBONE = "fine-backbone.safetensors"  # Only a model with two streams has this.
 TRAINED_ON = "trained-on.txt"  # Only a model with an RPN, which other runs may use, has this.
 PROPOSER = "proposer"  # This folder is a copy of the model whose RPN supplies the proposals.
 

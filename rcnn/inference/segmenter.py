@@ -9,6 +9,7 @@ from rcnn.inference.model import Model
 from rcnn.inference.predictor import Predictor
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.masked import MaskFeatures, pooled_regions
+from rcnn.modeling.features.warped import WarpExtractor
 from rcnn.modeling.postprocessing import Detections
 from rcnn.ops.boxes import as_boxes
 from rcnn.ops.images import checked_pixels, resize_labels
@@ -61,4 +62,5 @@ class Segmenter(Predictor):
         extractor, layers = self._extractor, self.settings.features.layer
         if isinstance(extractor, MapExtractor):
             return pooled_regions(extractor(image), masks, layers)
+        assert isinstance(extractor, WarpExtractor)
         return MaskFeatures.from_tables(extractor.plain_and_masked(image, masks), layers)

@@ -47,6 +47,11 @@ class Backbone(nn.Module):
         """Return the (N, C, H, W) map to pool regions from for each name, "pool4" or "pool5"."""
         raise NotImplementedError
 
+    def at_strides(self, images: Tensor, strides: Sequence[int]) -> list[Tensor]:
+        """Return the last (N, C, H, W) map at each of those strides."""
+        listed = ", ".join(map(str, strides))
+        raise RcnnError(f"fine.backbone must be a timm CNN with maps at strides of {listed}.")
+
     def embed(self, images: Tensor, dropout: Dropout) -> Tensor:
         """Return the (N, D) fc7 features for training, with dropout applied."""
         return dropout(self(images).fc7)
@@ -145,6 +150,14 @@ class FromTimm(Backbone):
         taps = [self.taps[MAPS.index(name)] for name in names]
         return self.model.forward_intermediates(
             images, taps, norm=True, stop_early=True, intermediates_only=True
+        )
+
+    def at_strides(self, images: Tensor, strides: Sequence[int]) -> list[Tensor]:
+        taps = {stage["reduction"]: tap for tap, stage in enumerate(self.model.feature_info)}
+        if not taps.keys() >= set(strides):
+            return super().at_strides(images, strides)
+        return self.model.forward_intermediates(
+            images, [taps[each] for each in strides], stop_early=True, intermediates_only=True
         )
 
     def quantisable(self) -> list[nn.Module]:

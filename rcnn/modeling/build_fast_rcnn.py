@@ -53,15 +53,23 @@ def for_backbone(
 
 
 def from_tensors(tensors: dict[str, Array], settings: Settings) -> FastRCNN:
-    """Rebuild a trained network, including any layers that truncated SVD has split in two."""
+    """Rebuild a trained network."""
     channels, classes, width = tensors["sizes"].tolist()
     with torch.device("meta"):
         network = FastRCNN(channels, classes, width, settings, "rpn.hidden.bias" in tensors)
-        for number in range(len(hidden := network.head.hidden)):
-            if (first := tensors.get(f"head.hidden.{number}.0.weight")) is not None:
-                rank, inputs = first.shape
+    return load_trained(network, network.head.hidden, tensors)
+
+
+def load_trained[Network: nn.Module](
+    network: Network, hidden: nn.ModuleList, tensors: dict[str, Array]
+) -> Network:
+    """Fill a network that has no weights yet. Truncated SVD may have split its `hidden` layers."""
+    for number in range(len(hidden)):
+        if (first := tensors.get(f"head.hidden.{number}.0.weight")) is not None:
+            (rank, inputs), width = first.shape, len(tensors[f"head.hidden.{number}.1.bias"])
+            with torch.device("meta"):
                 factors = nn.Linear(inputs, rank, bias=False), nn.Linear(rank, width)
-                hidden[number] = nn.Sequential(*factors)
+            hidden[number] = nn.Sequential(*factors)
     own = {name: torch.from_numpy(tensors[name]) for name in network.state_dict()}
     network.load_state_dict(own, assign=True)
     return network.to(memory_format=torch.channels_last)

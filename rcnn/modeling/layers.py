@@ -21,7 +21,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def init_gaussian[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, std: float) -> Layer:
+def init_gaussian[Layer: (nn.Linear, nn.Conv1d, nn.Conv2d)](layer: Layer, std: float) -> Layer:
     """Initialise an output layer as the papers do, with Gaussian weights and zero biases."""
     assert layer.bias is not None
     nn.init.normal_(layer.weight, std=std)
@@ -73,6 +73,11 @@ class SeededDropout:
         return values * ((draws < self._kept).to(values.dtype) / self._kept)
 
 
+def on_maps(layer: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
+    """Apply a 2D layer to (B, H, W, C) maps, as a channels-last batch. Nothing is copied."""
+    return layer(maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
 def on_map(layer: Callable[[Tensor], Tensor], feature_map: Tensor) -> Tensor:
-    """Apply a 2D layer to an (H, W, C) map, as a channels-last batch of one. Nothing is copied."""
-    return layer(feature_map[None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[0]
+    """Apply a 2D layer to one (H, W, C) map."""
+    return on_maps(layer, feature_map[None])[0]

@@ -10,6 +10,11 @@ from torch.nn import functional
 from rcnn.modeling.layers import on_map
 
 
+def residual_block(width: int) -> nn.Module:
+    """Make the layers whose output is added to each cell of a map."""
+    return nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+
+
 class Neck(nn.Module):
     """A network that joins the maps, projects them to `width` channels and refines each cell.
 
@@ -21,10 +26,7 @@ class Neck(nn.Module):
         super().__init__()
         self.channels = width or channels
         self.project = nn.Linear(channels, width) if width else None
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-            for _ in range(blocks)
-        )
+        self.blocks = nn.ModuleList(residual_block(width) for _ in range(blocks))
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         """Merge one or two (H, W, C) maps, the finer first, into one at the finer resolution."""

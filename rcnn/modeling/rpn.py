@@ -66,10 +66,11 @@ def best_proposals(
     if 0 < candidates < len(index):
         index = index[logits[index].topk(candidates, sorted=False).indices].sort().values
     boxes = boxes[index[logits[index].argsort(descending=True, stable=True)]]
-    return boxes[_kept_by_nms(boxes, settings.nms)]
+    return boxes[kept_by_nms(boxes, settings.nms)]
 
 
-def _kept_by_nms(ranked_boxes: Tensor, max_iou: float) -> Tensor:
+def kept_by_nms(ranked_boxes: Tensor, max_iou: float) -> Tensor:
+    """Return the index of the (N, 4) boxes, sorted best first, that survive greedy NMS."""
     # Our kernel is several times quicker on a CPU, but a traced graph needs torchvision's.
     if ranked_boxes.is_cpu and not torch.compiler.is_compiling():
         return torch.from_numpy(nms(ranked_boxes.numpy(), max_iou))

@@ -49,7 +49,7 @@ class Pretrained(NamedTuple):
     std: tuple[float, ...]
 
 
-def download(name: str) -> Pretrained:
+def download(name: str, section: str = "features") -> Pretrained:
     """Download a network's published weights, from timm if it has the name, else torchvision."""
     name = _qualified(name)
     try:
@@ -57,11 +57,11 @@ def download(name: str) -> Pretrained:
     except Exception as error:  # Each library and HTTP client raises its own types.
         raise RcnnError(
             f"Cannot download the weights of {name}: {str(error).splitlines()[0]}\n"
-            "Check the connection, or fetch them elsewhere and pass --set features.backbone=FILE."
+            f"Check the connection, or fetch them elsewhere and pass --set {section}.backbone=FILE."
         ) from error
 
 
-def from_file(path: Path, architecture: str = "") -> Pretrained:
+def from_file(path: Path, architecture: str = "", section: str = "features") -> Pretrained:
     """Read a file written by `to_bytes`, or a state dict from safetensors or `torch.save`.
 
     If neither `architecture` nor the file names the network, those in `COMMON` are tried in turn.
@@ -76,7 +76,7 @@ def from_file(path: Path, architecture: str = "") -> Pretrained:
             return Pretrained(_filled(empty, _without_classifier(state)), name, mean, std)
     raise RcnnError(
         f"The tensors in {path} do not fit {named or 'any common network'}. "
-        "Name their network with --set features.architecture=NAME."
+        f"Name their network with --set {section}.architecture=NAME."
     )
 
 

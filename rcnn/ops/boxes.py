@@ -10,6 +10,7 @@ from rcnn.arrays import Array, Boxes, Values, constant, library_of
 # A wild prediction may grow a side 62-fold and no more, which keeps exp() finite.
 MAX_LOG_GROWTH = float(np.log(1000 / 16))
 IDEAL_AREA = 224**2
+NO_AREA = 1e-12  # Nothing is divided by less.
 
 
 def as_boxes(corners: ArrayLike) -> Boxes:
@@ -49,23 +50,35 @@ def mirror(boxes: Array, width: float) -> Array:
     return np.stack([width - right, top, width - left, bottom], axis=1)
 
 
-def _intersection(a: Array, b: Array) -> Array:
-    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
-    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
+def areas(boxes: Values) -> Values:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def _intersection(a: Values, b: Values) -> Values:
+    minimum, maximum = library_of(a).minimum, library_of(a).maximum
+    width = minimum(a[..., 2], b[..., 2]) - maximum(a[..., 0], b[..., 0])
+    height = minimum(a[..., 3], b[..., 3]) - maximum(a[..., 1], b[..., 1])
     return width.clip(0) * height.clip(0)
 
 
-def paired_iou(a: Array, b: Array) -> Array:
+def paired_iou(a: Values, b: Values) -> Values:
     """Return the IoU of boxes whose leading axes broadcast. It is 0 where both are empty."""
     shared = _intersection(a, b)
-    union = sides(a).prod(-1) + sides(b).prod(-1) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+    return shared / (areas(a) + areas(b) - shared).clip(NO_AREA)
 
 
-def share_inside(a: Array, b: Array) -> Array:
+def generalised_iou(a: Values, b: Values) -> Values:
+    """Return the IoU, less the share of the box round both that neither of them covers."""
+    minimum, maximum = library_of(a).minimum, library_of(a).maximum
+    extent = maximum(a[..., 2:], b[..., 2:]) - minimum(a[..., :2], b[..., :2])
+    shared, around = _intersection(a, b), (extent[..., 0] * extent[..., 1]).clip(NO_AREA)
+    union = (areas(a) + areas(b) - shared).clip(NO_AREA)
+    return shared / union - 1 + union / around
+
+
+def share_inside(a: Values, b: Values) -> Values:
     """Return the share of each box of `a` that lies in its box of `b`. Leading axes broadcast."""
-    shared = _intersection(a, b)
-    return np.divide(shared, sides(a).prod(-1), out=np.zeros_like(shared), where=shared > 0)
+    return _intersection(a, b) / areas(a).clip(NO_AREA)
 
 
 def iou(a: Array, b: Array) -> Array:

@@ -68,6 +68,12 @@ def find_precision(name: str, device: torch.device) -> str:
     return "bf16" if any(map(torch.cpu.get_capabilities().get, FAST_BF16)) else "fp32"
 
 
+def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context in which layers with fp32 weights compute in that precision."""
+    is_mixed = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if is_mixed else None, is_mixed)
+
+
 def _is_too_old(number: int) -> bool:
     """Return whether the GPU predates all of torch's CUDA kernels. This takes no GPU memory."""
     built = re.findall(r"(?:sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))

@@ -14,6 +14,7 @@ from rcnn.settings.sections import (
     Detect,
     Evaluate,
     Features,
+    Fine,
     Images,
     Maps,
     Pooling,
@@ -25,10 +26,12 @@ from rcnn.settings.sections import (
 
 # The least probability shown by default. F1 peaks at half its best value, which is 0.5 to 0.7.
 THRESHOLD = 0.3
+MAX_AUTO_DETAIL = 8  # for all but the fine stream, whose cost is low and linear
 # These shape Fast R-CNN's layers, so whatever builds that network reads them.
 ARCHITECTURE = (
     *("features.layer", "pooling.method", "pooling.grids", "pooling.context", "head.method"),
     *("head.neck", "head.blocks", "head.shared_boxes", "rpn.width", "rpn.sizes", "rpn.ratios"),
+    "fine.width",
 )
 
 
@@ -41,6 +44,7 @@ class Settings(Section):
     finetune: Finetune = Finetune()
     features: Features = Features()
     maps: Maps = Maps()
+    fine: Fine = Fine()
     pooling: Pooling = Pooling()
     head: Head = Head()
     svm: Svm = Svm()
@@ -56,6 +60,23 @@ class Settings(Section):
     def is_fast(self) -> bool:
         """Whether this is Fast R-CNN, with or without an RPN."""
         return self.head.method == "fast-rcnn" and not self.segment.enabled
+
+    @property
+    def is_two_stream(self) -> bool:
+        """Whether Fast R-CNN reads fine maps too, rather than having the published parts."""
+        return self.is_fast and bool(self.fine.backbone) and not self.published_choices()
+
+    def published_choices(self) -> list[str]:
+        """List the keys whose values only Fast R-CNN's published parts can follow."""
+        is_chosen = {
+            "train.unfreeze": self.train.unfreeze,
+            "rpn.schedule": self.trains_rpn and self.rpn.schedule == "alternating",
+            "features.layer": self.features.layer not in ("pool4", "pool5"),
+            "pooling.method": self.pooling.method == "max",
+            "maps.short_sides": self.maps.short_sides,
+            "head.neck": not self.head.neck,
+        }
+        return [key for key in is_chosen if is_chosen[key]]
 
     @property
     def trains_rpn(self) -> bool:
@@ -95,12 +116,17 @@ class Settings(Section):
         """Return these settings with nothing left to work out.
 
         `detail` is multiplied into every count of pixels, a head that both scores and regresses
-        reads one layer, and a backbone that trains is never quantised.
+        reads one layer, and a backbone that trains is never quantised. With two streams, a detail
+        that the data has chosen is for the fine one, and spares the costly semantic one.
         """
-        resolved = self.with_value("images.detail", 1)
+        resolved, factors = self.with_value("images.detail", 1), {}
+        if self.is_two_stream and self.images.detail == "auto":
+            factors = {"maps": 1, "propose": min(detail, MAX_AUTO_DETAIL)}
         for key, value in self.flat().items():
             if key.endswith("pixels"):
-                resolved = resolved.with_value(key, value * detail)
+                resolved = resolved.with_value(
+                    key, value * factors.get(key.partition(".")[0], detail)
+                )
         if self.is_fast or self.segment.enabled:
             resolved = resolved.with_value("features.box_layer", self.features.layer)
         if self.is_fast and self.train.unfreeze:

@@ -70,7 +70,7 @@ def names_a_file(key: str, value: Any) -> bool:
     if key == "data.partly_labelled":
         return value.endswith(".txt")
     looks_like_path = "/" in value or value.endswith(WEIGHTS_SUFFIXES)
-    return key == "propose.file" or (key == "features.backbone" and looks_like_path)
+    return key == "propose.file" or (key.endswith(".backbone") and looks_like_path)
 
 
 def setting(default: Any, meaning: str) -> Any:

@@ -27,7 +27,9 @@ class Learning(Section):
     )
     epochs: NotNegative = setting(30, "Passes over the training images.")
     min_steps: AtLeastOne = setting(4000, "The least number of steps, however few the images.")
-    optimiser: Literal["adamw", "sgd"] = setting("adamw", "The optimizer. The papers' is `sgd`.")
+    optimiser: Literal["adamw", "muon", "sgd"] = setting(
+        "adamw", "The optimizer. The papers' is `sgd`."
+    )
     rate: Positive = setting(0.001, "The learning rate (lr) of new layers.")
     pretrained_factor: Positive = setting(0.03, "Multiplies the rate for pretrained layers.")
     bias_factor: Positive = setting(1.0, "Multiplies the rate for biases, which never decay.")

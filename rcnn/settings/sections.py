@@ -20,7 +20,6 @@ from rcnn.settings.fields import (
     Section,
     known_layers,
     maps_behind,
-    names_a_file,
     setting,
 )
 
@@ -57,7 +56,7 @@ class Images(Section):
     detail: Literal["auto"] | Annotated[int, Field(ge=1, le=MAX_DETAIL)] = setting(
         1,
         "Multiplies every `pixels` setting, so it sets the image size (imgsz). "
-        "`auto` takes 1, 2, 4 or 8 from the objects' sizes.",
+        "`auto` chooses from the objects' sizes.",
     )
 
 
@@ -124,10 +123,6 @@ class Features(Section):
         return self
 
     @property
-    def backbone_is_file(self) -> bool:
-        return names_a_file("features.backbone", self.backbone)
-
-    @property
     def stored_layers(self) -> list[str]:
         """List the layers that the classifier or the box regressors read, in network order."""
         return known_layers(f"{self.layer}+{self.box_layer}").split("+")
@@ -154,6 +149,19 @@ class Maps(Section):
     short_sides: Numbers = setting((), "Scales, as lengths of the shorter side: `480,576,688`.")
     long_side: Count = setting(0, "A limit on the longer side at any scale; 0 for none.")
     int8: bool = setting(False, "On a CPU, run a frozen ViT's linear layers in 8-bit integers.")
+
+
+class Fine(Section):
+    """The second stream of `fast` and `faster`: a small CNN whose maps locate the edges."""
+
+    backbone: str = setting(
+        "", "A timm CNN or a weights file. Without one, Fast R-CNN has the published head."
+    )
+    architecture: str = setting("", "The network that a weights file fits, if not a common one.")
+    pixels: Annotated[int, Field(ge=64**2)] = setting(
+        183_000, "The area of the image that it sees. A small image is enlarged only a little."
+    )
+    width: AtLeastOne = setting(32, "Channels of the pyramid in which the two streams merge.")
 
 
 class Pooling(Section):

@@ -30,6 +30,8 @@ SVM_PRIOR = Prior((4.0, 0.0), (0.2, 0.5))
 # A softmax's classes share their layers. It is overconfident, because training shows it far more
 # foreground than an image's proposals hold.
 SOFTMAX_PRIOR = Prior((0.8, -1.0), (0.05, 0.15))
+# With two streams, a score is a product of several factors, and so is too low.
+TWO_STREAM_PRIOR = Prior((1.6, 2.0), (0.05, 0.15))
 DETECTOR_SPREAD = 0.4, 0.5
 
 

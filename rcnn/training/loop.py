@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rcnn.arrays import Array
 from rcnn.errors import RcnnError
-from rcnn.runtime.device import DTYPES, find_device, find_precision
+from rcnn.runtime.device import find_device, find_precision, mixed_precision
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.memory import keep_freed_memory
 from rcnn.runtime.out_of_memory import explaining_out_of_memory
@@ -185,8 +185,7 @@ class _Trainer:
         return means
 
     def _losses(self, inputs: Any) -> dict[str, Tensor]:
-        mixed = self.precision != "fp32"
-        with torch.autocast(self.device.type, DTYPES[self.precision] if mixed else None, mixed):
+        with mixed_precision(self.device, self.precision):
             return self.task.losses(inputs, self.device)
 
     def update(self, step: int, losses: dict[str, float]) -> None:

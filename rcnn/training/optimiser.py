@@ -1,4 +1,4 @@
-"""SGD or AdamW, with per-layer learning rates, a schedule, gradient clipping and loss scaling."""
+"""SGD, AdamW or Muon, with per-layer rates, a schedule, gradient clipping and loss scaling."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rcnn.settings.learning import Learning
+from rcnn.training.muon import MuonWithAdamW, suits_muon
 
 DROP = 0.1  # The step schedule multiplies the learning rate by this at each drop.
 MIN_LOSS_SCALE = 1  # A gradient that overflows at this scale is not the scaling's fault.
@@ -41,13 +42,18 @@ class Optimiser:
         self.parameters, self._settings = parameters, settings
         pretrained_set, kinds = set(pretrained), defaultdict(list)
         for parameter in parameters:
-            kinds[parameter in pretrained_set, parameter.ndim == 1].append(parameter)
+            is_pretrained = parameter in pretrained_set
+            orthogonal = (
+                settings.optimiser == "muon" and not is_pretrained and suits_muon(parameter)
+            )
+            kinds[is_pretrained, parameter.ndim == 1, orthogonal].append(parameter)
         groups = []
-        for (is_pretrained, is_bias), members in kinds.items():
+        for (is_pretrained, is_bias, orthogonal), members in kinds.items():
             factor = settings.pretrained_factor if is_pretrained else 1
             factor *= settings.bias_factor if is_bias else 1
             weight_decay = 0 if is_bias else settings.decay
-            groups.append({"params": members, "factor": factor, "weight_decay": weight_decay})
+            options = {"factor": factor, "weight_decay": weight_decay, "orthogonal": orthogonal}
+            groups.append({"params": members, **options})
         self._torch: torch.optim.Optimizer
         if settings.optimiser == "sgd":
             self._torch = torch.optim.SGD(groups, momentum=settings.momentum, fused=True)
@@ -55,7 +61,7 @@ class Optimiser:
             for parameter in parameters:
                 self._torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         else:
-            self._torch = torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)
+            self._torch = MuonWithAdamW(groups, betas=(settings.momentum, 0.99), fused=True)
         self.scaler = torch.amp.GradScaler(parameters[0].device.type, enabled=scale_loss)
 
     def set_gradients(self, gradients: Iterable[Tensor | None]) -> bool:

@@ -1,7 +1,7 @@
 """Scoring regions by Fast R-CNN."""
 
 from rcnn.data.sample import Sample
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import frozen_network
 from stages.cache.store import arrays_bytes
 from stages.detect.detections import read_tensors
 from stages.detect.steps import FastRCNNScores
@@ -10,11 +10,11 @@ from stages.engine.records import Worker
 
 
 def worker(step: FastRCNNScores, context: Context) -> Worker:
-    network = FrozenFastRCNN(read_tensors(step.head, context), step.settings, context.hardware)
+    network = frozen_network(read_tensors(step.head, context), step.settings, context.hardware)
     maps_of = step.maps.reader(context)
 
     def work(sample: Sample) -> bytes:
-        scored = network.score(maps_of(sample), step.proposals.read(context, sample))
-        return arrays_bytes(scored._asdict())
+        given = None if "rpn.nms" in step.settings else step.proposals.read(context, sample)
+        return arrays_bytes(network.score(maps_of(sample), given)._asdict())
 
     return work

@@ -42,7 +42,7 @@ def write_model(model: ModelFolder, context: Context, folder: Path) -> None:
     data, tensors = context.data, read_tensors(model.heads, context)
     save_model(
         folder,
-        model.backbone.slot(context).path,
+        [each.slot(context).path for each in model.backbones],
         data.classes,
         {name: each for name, each in tensors.items() if not name.startswith(model.leave_out)},
         model.all_settings,

@@ -1,6 +1,7 @@
 """The steps and outputs of `detect`. Scores are cached too, so a tweak of NMS runs no model."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from rcnn.settings import ARCHITECTURE, Settings
 from stages.data.checked import CheckedData
@@ -45,9 +46,15 @@ class FastRCNNScores(Step):
     proposals: TopProposals
     head: list[Step]
     split: Split = TEST
-    reads = *SCORING, *ARCHITECTURE
+    reads: ClassVar[tuple[str, ...]] = *SCORING, *ARCHITECTURE
     files, per_image, runs_network = ("scored.safetensors",), True, True
     worker = deferred("stages.detect.fast_rcnn.worker")
+
+
+class TwoStreamScores(FastRCNNScores):
+    """The same from two streams. An RPN of its own runs again, since its objectness counts too."""
+
+    reads = *FastRCNNScores.reads, "rpn.nms", "propose.top"
 
 
 Scores = LinearScores | FastRCNNScores
@@ -69,7 +76,7 @@ class Calibration(Step):
     settings: Settings
     scores: Scores
     split: Split
-    reads = *NMS, "head.method"
+    reads = *NMS, "head.method", "fine.width"
     files, sources, version = ("sigmoids.safetensors",), (LABELS, CLASSES), 2
     compute = deferred("stages.detect.detections.fit_sigmoids")
 
@@ -106,7 +113,7 @@ class ModelFolder(Output):
 
     settings: Settings
     predictions: Step
-    backbone: Weights
+    backbones: list[Weights]
     heads: list[Step]
     all_settings: Settings = unkeyed()  # These are stored, whether in force or not.
     leave_out: tuple[str, ...] = unkeyed()  # Tensors whose names begin so are not stored.

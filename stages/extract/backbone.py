@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from rcnn.settings import Settings
+from rcnn.settings.fields import names_a_file
 from stages.cache.store import Slot
 from stages.engine.context import Context
 from stages.engine.inputs import NO_IMAGES, RunSource, given_files
@@ -16,18 +17,18 @@ class PretrainedBackbone(Step):
     settings: Settings
     file: RunSource | None
     name_or_path: str = unkeyed()
-    reads = "features.backbone", "features.architecture"
+    section, reads = "features", ("features.backbone", "features.architecture")
     files, is_fetched, split = ("backbones.safetensors",), True, NO_IMAGES
     compute = deferred("stages.extract.networks.fetch")
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """Key a published network by its name, and a file by its content."""
-        named = settings.features.backbone
-        if not settings.features.backbone_is_file:
+        named = getattr(settings, cls.section).backbone
+        if not names_a_file(key := f"{cls.section}.backbone", named):
             return cls(settings, None, named)
-        file = given_files("features.backbone", lambda: {Path(named).name: Path(named)})
-        return cls(settings.without("features.backbone"), file, named)
+        file = given_files(key, lambda: {Path(named).name: Path(named)})
+        return cls(settings.without(key), file, named)
 
     def slot(self, context: Context) -> Slot:
         return context.slot(self)
@@ -35,6 +36,12 @@ class PretrainedBackbone(Step):
     def at_hand(self, context: Context) -> "Weights":
         """Return these weights, which exist before any stage starts."""
         return self
+
+
+class FineBackbone(PretrainedBackbone):
+    """The weights that `fine.backbone` names."""
+
+    section, reads = "fine", ("fine.backbone", "fine.architecture")
 
 
 class TrainedBackbone(Record):

@@ -17,10 +17,12 @@ from stages.extract.steps import FcOnRegions, Warping, WholeImages
 def fetch(step: PretrainedBackbone, context: Context) -> list[bytes]:
     """Download the weights or read the user's file, and convert them to our one form."""
     if step.file:
-        architecture = step.settings.features.architecture
-        return [weights.to_bytes(weights.from_file(Path(step.name_or_path), architecture))]
+        architecture = getattr(step.settings, step.section).architecture
+        return [
+            weights.to_bytes(weights.from_file(Path(step.name_or_path), architecture, step.section))
+        ]
     context.console.say(f"Fetching the weights of {step.name_or_path}.")
-    return [weights.to_bytes(weights.download(step.name_or_path))]
+    return [weights.to_bytes(weights.download(step.name_or_path, step.section))]
 
 
 def load_weights(backbone: Weights, context: Context) -> weights.Pretrained:

@@ -72,8 +72,42 @@ class FeatureMaps(Step):
     reader = deferred("stages.extract.reading.maps_reader")
 
 
-Maps = FeatureMaps | WholeImages
-"""Either has a `reader(context)`, which returns a function from an image to its `ImageMaps`."""
+class StreamMaps(Step):
+    """An image's semantic map, and its fine maps at each scale."""
+
+    settings: Settings
+    semantic: Weights
+    fine: Weights
+    reads = "features.method", "features.layer", "maps.pixels", "maps.int8", "fine.pixels"
+    files, per_image, spare_threads = ("stream-maps.h5",), True, 2
+    sources, runs_network = (PIXELS,), True
+    check = deferred("stages.extract.two_stream.extractor")
+    worker = deferred("stages.extract.two_stream.worker")
+    estimate = deferred("stages.extract.two_stream.estimate")
+    reader = deferred("stages.extract.two_stream.reader")
+
+
+class MirroredViews(Step):
+    """The fine maps of a training image's mirror image."""
+
+    settings: Settings
+    fine: Weights
+    reads = ("fine.pixels",)
+    files, per_image, spare_threads = ("mirrored-views.h5",), True, 2
+    sources, runs_network, split = (PIXELS,), True, TRAIN
+    worker = deferred("stages.extract.two_stream.mirrored_worker")
+
+
+class TrainingMaps(Record):
+    """All the views of an image that training may cut a window from."""
+
+    plain: StreamMaps
+    mirrored: MirroredViews | None
+    reader = deferred("stages.extract.two_stream.training_reader")
+
+
+Maps = FeatureMaps | WholeImages | StreamMaps
+"""Each has a `reader(context)`, which returns a function from an image to its maps."""
 
 
 class FcOnRegions(Record):

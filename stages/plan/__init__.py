@@ -22,7 +22,7 @@ from stages.detect.steps import ImageDetections, ModelFolder, ResultFiles
 from stages.engine.records import Step
 from stages.engine.stage import Stage
 from stages.evaluate.steps import BoxMetrics, CocoResults, Submission
-from stages.plan import fast_rcnn, rcnn_and_sppnet, segmenter
+from stages.plan import fast_rcnn, rcnn_and_sppnet, segmenter, two_stream
 from stages.plan.common import Parts, evaluate_stage, lender_of, report_stage
 from stages.report.steps import SOME_OF_TRAIN, BoxReport, Heading
 from stages.train.steps import TrainNetwork, TrainSvms
@@ -59,12 +59,16 @@ def plan(chosen: Settings, detail: int = 1, recipe: str = "") -> Plan:
     settings, heading = chosen.resolved(detail), partial(Heading.of, recipe, chosen, detail)
     if settings.segment.enabled:
         return Plan(*segmenter.stages(settings, heading))
-    parts = (fast_rcnn if settings.is_fast else rcnn_and_sppnet).parts(settings)
+    if settings.is_two_stream:
+        parts = two_stream.parts(settings)
+    else:
+        parts = (fast_rcnn if settings.is_fast else rcnn_and_sppnet).parts(settings)
     own, scores, lender = parts.settings.without("segment.features"), parts.scores, lender_of(parts)
 
     detections = ImageDetections(own, scores, parts.calibration)
     heads = [*scores.head, *filter(None, [parts.calibration])]
-    model = ModelFolder(own, detections, parts.backbone, heads, settings, ("fold",), lender)
+    backbones = [parts.backbone, *filter(None, [parts.fine_backbone])]
+    model = ModelFolder(own, detections, backbones, heads, settings, ("fold",), lender)
     results = ResultFiles(own, detections)
     detect = Stage("detect", [scores, detections], parts.setup, [model, results])
 
@@ -83,6 +87,8 @@ def plan(chosen: Settings, detail: int = 1, recipe: str = "") -> Plan:
 
 def why_idle(settings: Settings, key: str) -> str:
     """Name the one or two choices that leave a setting unread, by planning with other choices."""
+    if settings.is_two_stream and key in plan(settings.with_value("fine.backbone", "")).in_force:
+        return f"fine.backbone={settings.fine.backbone}"
     now, switches = settings.flat(), (k for k in FIELDS if k.endswith((".method", ".enabled")))
     choices = ((k, v) for k in switches for v in get_args(FIELDS[k].annotation) or (False, True))
     others = [(switch, value) for switch, value in choices if value != now[switch]]

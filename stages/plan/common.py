@@ -34,6 +34,7 @@ class Parts(NamedTuple):
     setup: Sequence[Step] = ()  # These are the first steps of `detect`.
     svms: TrainSvms | None = None
     calibration: Calibration | None = None
+    fine_backbone: Weights | None = None
 
 
 def calibrated(parts: Parts, held_out: Scores, setup: Sequence[Step] = ()) -> Parts:

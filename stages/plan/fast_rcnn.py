@@ -27,7 +27,7 @@ def parts(settings: Settings) -> Parts:
         "head.width": settings.features.layer == "fc7",
         "maps.int8": bool(settings.train.unfreeze),
     }
-    own, stages = settings.without(*filter(idle.get, idle)), []
+    own, stages = settings.without("fine.*", *filter(idle.get, idle)), []
     pretrained = PretrainedBackbone.of(own)
     cached = None if own.train.unfreeze else FeatureMaps(WholeImages.of(own, pretrained))
 

@@ -26,7 +26,7 @@ def stages(settings: Settings, heading: Callable[..., Heading]) -> tuple[list[St
     training = steps.TrainOverlaps(own, regions)
     superpixels = steps.SuperpixelLabels(own, training, regions)
     others = tuple(f"{name}." for name in Segment.FEATURES if name != own.segment.features)
-    model = ModelFolder(own, superpixels, backbone, [training], settings, others)
+    model = ModelFolder(own, superpixels, [backbone], [training], settings, others)
     labels = steps.LabelMaps(own, superpixels, proposals)
     earlier = [
         Stage("propose", [masks], summary=partial(steps.ceilings_summary, proposals)),

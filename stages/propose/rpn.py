@@ -1,29 +1,27 @@
 """Proposals from a region proposal network: this run's own, or that of a finished model."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import cast
 
 from rcnn.arrays import Boxes
 from rcnn.data.sample import Sample
 from rcnn.inference.detector import Detector
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import frozen_network
 from rcnn.inference.model import load_model
-from rcnn.inference.model_folder import BACKBONE, find_rpn_model
+from rcnn.inference.model_folder import BACKBONE, FINE_BACKBONE, find_rpn_model
 from stages.engine.context import Context, loaded_once
 from stages.engine.inputs import given_files
 from stages.extract.backbone import Weights
-from stages.extract.feature_files import read_maps
-from stages.extract.steps import FeatureMaps, Maps, WholeImages
+from stages.extract.steps import FeatureMaps, Maps, StreamMaps, WholeImages
 from stages.propose.steps import BorrowedRpn, OwnRpn
 
 
 def own_finder(method: OwnRpn, context: Context) -> Callable[[Sample], Boxes]:
     """Load the trained layers, and return the function that proposes from an image's maps."""
     settings, maps_of = method.settings, cast(Maps, method.maps).reader(context)
-    network = FrozenFastRCNN(context.slot(method.layers).read_arrays(), settings, context.hardware)
-    rpn = settings.rpn
-    candidates = rpn.candidates if "rpn.candidates" in settings else rpn.train_candidates
-    return lambda sample: network.propose(maps_of(sample), candidates)
+    network = frozen_network(context.slot(method.layers).read_arrays(), settings, context.hardware)
+    return lambda sample: network.propose(maps_of(sample))
 
 
 @loaded_once
@@ -32,12 +30,20 @@ def borrowed_finder(method: BorrowedRpn, context: Context) -> Callable[[Sample],
     folder = find_rpn_model(method.path)
     detector = Detector(load_model(folder), context.hardware)
     # The run that trained the model may have left its maps in the cache, which spares the backbone.
-    weights = given_files("", lambda: {BACKBONE: folder / BACKBONE})
-    their_maps = FeatureMaps(WholeImages.of(detector.settings, cast(Weights, weights)))
+    weights, fine = (_stored_weights(folder / name) for name in (BACKBONE, FINE_BACKBONE))
+    their_maps: FeatureMaps | StreamMaps = FeatureMaps(WholeImages.of(detector.settings, weights))
+    if detector.settings.is_two_stream:
+        their_maps = StreamMaps(detector.settings, weights, fine)
+    read = their_maps.reader(context)
 
     def find(sample: Sample) -> Boxes:
-        if (slot := context.slot(their_maps, sample)).digest:
-            return detector.propose_from_maps(read_maps(slot.path))
+        if context.slot(their_maps, sample).digest:
+            return detector.propose_from_maps(read(sample))
         return detector.propose(context.data.read(sample))
 
     return find
+
+
+def _stored_weights(path: Path) -> Weights:
+    """Stand in for the step that fetched a model's weights. A key holds only their content."""
+    return cast(Weights, given_files("", lambda: {path.name: path}))

@@ -1,7 +1,8 @@
 """Running the training loop for `finetune` and `train`."""
 
 import gc
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from safetensors.torch import save
 
@@ -15,21 +16,27 @@ from rcnn.training.gradients import Rank
 from rcnn.training.job import Job
 from rcnn.training.loop import Task, fit, fit_and_pause
 from rcnn.training.sampling import Example
+from rcnn.training.two_stream.task import TwoStreamTask
 from stages.cache.checkpoint import CheckpointFile
 from stages.cache.store import arrays_bytes, json_bytes
 from stages.engine.context import Context
+from stages.engine.inputs import ImageSource
 from stages.extract.networks import frozen, load_weights
 from stages.extract.steps import FeatureMaps
-from stages.train.steps import FastRCNNPhase, Finetuning, TrainNetwork
+from stages.train.steps import FastRCNNPhase, Finetuning, TrainNetwork, TwoStreamTraining
 
 # After this share of the steps, a network is near enough to its final self to be calibrated, and
 # its learning rate is still high enough to learn from the images that were held out until then.
 PAUSE = 0.75
 LATE_REPEATS = 3  # The held-out images then catch up, by being shown this many times as often.
 
+LoadWeights = Callable[[], weights.Pretrained]
+
 
 def check(step: TrainNetwork, context: Context) -> None:
     """Refuse a backbone that the task cannot use."""
+    if isinstance(step.task, TwoStreamTraining):  # `extract` has tried its backbones.
+        return
     settings = step.task.settings
     size = [settings.features.size] if "features.size" in settings else []
     network = frozen(step.start, context, *size)
@@ -42,7 +49,7 @@ def check(step: TrainNetwork, context: Context) -> None:
 def compute(step: TrainNetwork, context: Context) -> list[bytes]:
     """Train the step's task, from its checkpoint if there is one."""
     context.release()
-    pretrained = load_weights(step.start, context)
+    pretrained = cache(partial(load_weights, step.start, context))
     task, learning = step.task.make(step, pretrained, context)
 
     def note(text: str) -> None:
@@ -58,23 +65,23 @@ def compute(step: TrainNetwork, context: Context) -> list[bytes]:
             paused = context.slots(step.resumes)[1].read_arrays() if step.resumes else None
             second = json_bytes(fit(task, learning, context.hardware, job, paused))
     layers = save({name: values.contiguous() for name, values in task.new_layers().items()})
-    backbone = [weights.to_bytes(pretrained)] if step.trains_backbone else []
+    backbone = [weights.to_bytes(pretrained())] if step.trains_backbone else []
     del task
     gc.collect()  # A task refers to itself, and holds a network and a pool of images.
     return [layers, second, *backbone]
 
 
 def finetuning_task(
-    own: Finetuning, step: TrainNetwork, pretrained: weights.Pretrained, context: Context
+    own: Finetuning, step: TrainNetwork, pretrained: LoadWeights, context: Context
 ) -> tuple[Task, Learning]:
     """Return the task, and the section of the settings that drives its optimiser."""
     kind = OnMaps if isinstance(step.images, FeatureMaps) else OnWarps
-    task = kind(pretrained, _examples(step, context), len(context.data.classes), own.settings)
+    task = kind(pretrained(), _examples(step, context), len(context.data.classes), own.settings)
     return task, own.settings.finetune
 
 
 def fast_rcnn_task(
-    own: FastRCNNPhase, step: TrainNetwork, pretrained: weights.Pretrained, context: Context
+    own: FastRCNNPhase, step: TrainNetwork, pretrained: LoadWeights, context: Context
 ) -> tuple[Task, Learning]:
     """Return the task, and the section of the settings that drives its optimiser."""
     settings, train = own.settings, own.settings.train
@@ -85,12 +92,21 @@ def fast_rcnn_task(
     phase = Phase(rpn=not step.proposals, head=own.trains_head, start=start)
     examples, classes = _examples(step, context, train.difficult), len(context.data.classes)
     has_rpn = "rpn.width" in settings
-    return FastRCNNTask(pretrained, examples, classes, settings, phase, has_rpn), train
+    return FastRCNNTask(pretrained(), examples, classes, settings, phase, has_rpn), train
+
+
+def two_stream_task(
+    own: TwoStreamTraining, step: TrainNetwork, pretrained: LoadWeights, context: Context
+) -> tuple[Task, Learning]:
+    """Return the task, and the section of the settings that drives its optimiser."""
+    train, classes = own.settings.train, len(context.data.classes)
+    examples = _examples(step, context, train.difficult)
+    return TwoStreamTask(examples, classes, own.settings, has_rpn=not step.proposals), train
 
 
 def _examples(step: TrainNetwork, context: Context, difficult: bool = True) -> list[Example]:
     data, proposals = context.data, step.proposals
-    read = step.images.reader(context) if isinstance(step.images, FeatureMaps) else data.read
+    read = data.read if isinstance(step.images, ImageSource) else step.images.reader(context)
     repeats = dict.fromkeys(data.train, 1)
     if step.held_out:
         repeats |= dict.fromkeys(data.held_out, LATE_REPEATS if step.resumes else 0)

@@ -12,7 +12,7 @@ from stages.engine.costs import Cost
 from stages.engine.inputs import IS_HELD_OUT, LABELS, TRAIN, ImageSource
 from stages.engine.records import Output, Record, Step, deferred
 from stages.extract.backbone import TrainedBackbone, Weights
-from stages.extract.steps import WARP, FeatureMaps, Regions
+from stages.extract.steps import WARP, FeatureMaps, Regions, TrainingMaps
 from stages.propose.steps import TopProposals
 
 COPIES = 6  # A checkpoint holds the weights three times, and is replaced by another.
@@ -72,6 +72,14 @@ class FastRCNNPhase(Record):
     make = deferred("stages.train.networks.fast_rcnn_task")
 
 
+class TwoStreamTraining(Record):
+    """The task of `fast` and `faster`."""
+
+    settings: Settings
+    reads = *ARCHITECTURE, "head.*", "train.*", "rpn.schedule", "maps.short_sides"
+    make = deferred("stages.train.networks.two_stream_task")
+
+
 class TrainNetwork(Step):
     """A task's new layers and its loss log, and the backbone too if that trains.
 
@@ -80,9 +88,9 @@ class TrainNetwork(Step):
     """
 
     name: str
-    task: Finetuning | FastRCNNPhase
+    task: Finetuning | FastRCNNPhase | TwoStreamTraining
     start: Weights
-    images: FeatureMaps | ImageSource  # It learns from cached maps, or from `PIXELS`.
+    images: FeatureMaps | TrainingMaps | ImageSource  # These are cached maps, or `PIXELS`.
     proposals: TopProposals | None  # Without them, an RPN learns to supply the regions.
     trains_backbone: bool = True
     held_out: ImageSource | None = None

@@ -50,6 +50,7 @@ def test_a_stage_needs_what_it_reads():
         (["faster"], "propose.mode", "propose.method=rpn"),
         (["faster"], "detect.min_score", "head.method=fast-rcnn"),
         (["faster"], "finetune.rate", "finetune.enabled=false and head.method=fast-rcnn"),
+        (["faster"], "rpn.sizes", "fine.backbone=mobilenetv3_large_100.ra_in1k"),
         (["spp"], "pooling.offset", "pooling.method=average"),
         (["paper-fast"], "head.blocks", "the other settings"),
         (["segment"], "detect.nms", "segment.enabled=true"),

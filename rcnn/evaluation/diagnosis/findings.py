@@ -8,7 +8,7 @@ from rcnn.evaluation.diagnosis.false_positives import BG, LOC, OTH, SIM
 from rcnn.evaluation.diagnosis.figures import SMALL, Diagnosis
 from rcnn.evaluation.diagnosis.remedies import TILES, Remedy, change, for_recall, for_small_objects
 from rcnn.settings import Detect, Settings
-from rcnn.settings.fields import as_typed
+from rcnn.settings.fields import as_typed, names_a_file
 
 SHOWN = 3
 WORTH_SAYING = 0.005  # of mAP
@@ -128,7 +128,9 @@ def _for_background(settings: Settings) -> tuple[str, str]:
 
 def _for_confusion(settings: Settings) -> tuple[str, str]:
     backbone = settings.features.backbone
-    if backbone.startswith("vit_small_patch14_dinov2") and not settings.features.backbone_is_file:
+    if backbone.startswith("vit_small_patch14_dinov2") and not names_a_file(
+        "features.backbone", backbone
+    ):
         advice = "Try a larger backbone, which takes four times as long"
         return _sweep(advice, settings, "features.backbone", backbone.replace("small", "base"))
     return "Label more of both classes, or merge them with data.rename.", ""

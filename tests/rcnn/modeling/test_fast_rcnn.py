@@ -12,7 +12,9 @@ from tests.pretend_device import NAME, pretend_device
 def test_the_forward_pass_stays_on_its_device(rescore):
     """The pretend device refuses arrays, and takes torchvision's NMS where the CPU takes ours."""
     torch.manual_seed(0)
-    settings = resolve(read_recipe("faster") | {"propose.top": 20, "detect.rescore": rescore})
+    settings = resolve(
+        read_recipe("faster") | {"fine.backbone": "", "propose.top": 20, "detect.rescore": rescore}
+    )
     network = FastRCNN(8, 3, 16, settings, has_rpn=True).eval().requires_grad_(False)
     for layer in (network.rpn.outputs, network.head.scores, network.head.deltas):
         layer.weight *= 30

@@ -1,0 +1,115 @@
+"""The neck, which merges the two streams into the pyramids that the RPN and the heads share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rcnn.arrays import Array
+from rcnn.modeling.layers import on_maps
+from rcnn.modeling.neck import residual_block
+from rcnn.modeling.two_stream.maps import CELL, STRIDES, Window
+from rcnn.ops.level_pooling import Levels, halvings
+
+LEVELS = 4
+
+
+class Windows(NamedTuple):
+    """A batch of windows as (B, H, W, C) maps, which are padded at the right and the bottom."""
+
+    semantic: Tensor
+    fine: Sequence[Tensor]
+    sizes: Tensor  # (B, 2) each window's own width and height in pixels
+
+    @classmethod
+    def of(cls, windows: Sequence[Window]) -> Self:
+        fine = [_padded(maps) for maps in zip(*(each.fine for each in windows), strict=True)]
+        sizes = torch.tensor([each.semantic.shape[1::-1] for each in windows]) * float(CELL)
+        return cls(_padded([each.semantic for each in windows]), fine, sizes)
+
+    def to(self, device: torch.device) -> "Windows":
+        fine = [each.to(device) for each in self.fine]
+        return Windows(self.semantic.to(device), fine, self.sizes.to(device))
+
+
+def _padded(maps: Sequence[Array]) -> Tensor:
+    batch = np.zeros((len(maps), *np.max([each.shape for each in maps], 0)), np.float32)
+    for place, each in zip(batch, maps, strict=True):
+        place[: each.shape[0], : each.shape[1]] = each
+    return torch.from_numpy(batch)
+
+
+class Pyramids(NamedTuple):
+    """What the neck gives. The frozen levels are pooled with no gradient to pass back."""
+
+    maps: Sequence[Tensor]  # The RPN reads these (B, H, W, C) levels, from a stride of 8.
+    merged: Levels  # the same levels, to pool from
+    semantic: Levels  # wider ones, from a stride of 16
+    frozen_semantic: Levels
+    frozen_finest: Levels
+    sizes: Tensor  # as in `Windows`
+
+
+class Standardise(nn.Module):
+    """Gives each channel of a frozen map a mean of zero and a deviation near one."""
+
+    means: Tensor
+    gains: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("means", torch.zeros(channels))
+        self.register_buffer("gains", torch.ones(channels))
+
+    def fit(self, cells: Tensor) -> None:
+        """Take the statistics of (N, C) cells. A channel that barely varies is not blown up."""
+        deviations = cells.std(0)
+        self.means, self.gains = cells.mean(0), 1 / (deviations + 0.1 * deviations.mean() + 1e-3)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (maps - self.means) * self.gains
+
+
+class TwoStreamNeck(nn.Module):
+    """Joins the streams at a stride of 16, and passes that down to 8, where the finer maps join."""
+
+    def __init__(self, channels: Sequence[int], wide: int, narrow: int, blocks: int) -> None:
+        """Take the `channels` of the semantic map, and then of each fine one."""
+        super().__init__()
+        semantic, at_4, at_8, at_16 = channels
+        self.standardise = nn.ModuleList(map(Standardise, channels[1:]))
+        self.from_semantic, self.from_16 = nn.Linear(semantic, wide), nn.Linear(at_16, wide)
+        self.blocks = nn.ModuleList(residual_block(wide) for _ in range(blocks))
+        self.narrow = nn.Linear(wide, narrow)
+        self.from_8, self.from_4 = nn.Linear(at_8, narrow), nn.Conv2d(at_4, narrow, 2, stride=2)
+        self.mix = nn.Linear(narrow, narrow)
+
+    def fit(self, cells: Sequence[Tensor]) -> None:
+        """Take each fine map's statistics from (N, C) cells of it."""
+        for layer, sample in zip(self.standardise, cells, strict=True):
+            assert isinstance(layer, Standardise)
+            layer.fit(sample)
+
+    def forward(self, windows: Windows) -> Pyramids:
+        at_4, at_8, at_16 = (f(m) for f, m in zip(self.standardise, windows.fine, strict=True))
+        wide = self.from_semantic(windows.semantic) + self.from_16(at_16)
+        for block in self.blocks:
+            wide = wide + block(wide)
+        merged = on_maps(_doubled, self.narrow(wide))
+        merged = merged + self.from_8(at_8) + on_maps(self.from_4, at_4)
+        maps = halvings(merged + self.mix(merged.relu()), LEVELS)
+        return Pyramids(
+            maps,
+            Levels(maps, STRIDES[1]),
+            Levels(halvings(wide, LEVELS - 1), CELL),
+            Levels(halvings(windows.semantic, LEVELS), CELL),
+            Levels(halvings(at_4, LEVELS), STRIDES[0]),
+            windows.sizes,
+        )
+
+
+def _doubled(maps: Tensor) -> Tensor:
+    return functional.interpolate(maps, scale_factor=2.0, mode="bilinear")

@@ -1,0 +1,64 @@
+"""RoIAlign from a feature pyramid, where each box reads the level that suits its size."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rcnn.ops.boxes import areas, sides
+
+
+def halvings(maps: Tensor, count: int) -> list[Tensor]:
+    """Return (B, H, W, C) maps, and then their 2×2 means again and again, `count` levels in all."""
+    levels = [maps.permute(0, 3, 1, 2)]
+    while len(levels) < count:
+        levels.append(functional.avg_pool2d(levels[-1], 2, ceil_mode=True))
+    return [level.permute(0, 2, 3, 1) for level in levels]
+
+
+def grid_spots(count: int, context: float) -> list[float]:
+    """Return the centres of equal bins, from 0 to 1 across a box with `context` on either side."""
+    return [(n + 0.5) / count * (1 + 2 * context) - context for n in range(count)]
+
+
+class Levels:
+    """A batch's pyramid as one table of cells, so that a box costs the same in any image."""
+
+    def __init__(self, levels: Sequence[Tensor], stride: int) -> None:
+        """Take (B, H, W, C) maps, of which the first has that stride and each next one twice it."""
+        self._stride, self._cells = stride, torch.cat([e.flatten(1, 2) for e in levels], 1).float()
+        self._sizes = torch.tensor([e.shape[2:0:-1] for e in levels], device=self._cells.device)
+        counts = self._sizes.prod(1)
+        self._starts = counts.cumsum(0) - counts
+
+    def pool(self, boxes: Tensor, spots: Sequence[float], cell_share: float = 1) -> Tensor:
+        """Return (B, N, G, G, C) bilinear samples for (B, N, 4) boxes in pixels.
+
+        The G `spots` go from 0 to 1 across a box. Its level is the one whose cells are nearest to
+        `cell_share` times their spacing. A sample outside the map takes the map's edge.
+        """
+        (count, cells, channels), grid = self._cells.shape, len(spots)
+        spacing = (spots[-1] - spots[0]) / (grid - 1) if grid > 1 else 1
+        wanted = areas(boxes).sqrt() * spacing * cell_share / self._stride
+        level = wanted.nan_to_num(1).log2().round().clamp(0, len(self._sizes) - 1).long()
+        size = self._sizes[level][..., None]
+
+        # These are (B, N, 2, G), for the samples' columns and then for their rows.
+        pixels = boxes[..., :2, None] + sides(boxes)[..., None] * boxes.new_tensor(spots)
+        places = pixels.nan_to_num() / (self._stride * 2**level)[..., None, None] - 0.5
+        places = places.clamp(0).minimum(size - 1)
+        columns, rows = torch.stack([places.floor(), places.ceil()], 4).long().unbind(2)
+        across, down = torch.stack([1 - places.frac(), places.frac()], 4).unbind(2)
+
+        first = self._starts[level] + torch.arange(count, device=level.device)[:, None] * cells
+        rows = first[..., None, None] + rows * size[:, :, :1]
+        index = rows[:, :, :, None, :, None] + columns[:, :, None, :, None]
+        weights = down[:, :, :, None, :, None] * across[:, :, None, :, None]
+        samples = functional.embedding_bag(
+            index.reshape(-1, 4),
+            self._cells.flatten(0, 1),
+            per_sample_weights=weights.reshape(-1, 4),
+            mode="sum",
+        )
+        return samples.view(*boxes.shape[:2], grid, grid, channels)

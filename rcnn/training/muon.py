@@ -1,0 +1,56 @@
+"""Muon (Jordan et al., 2024), which needs far fewer steps than Adam on these small networks.
+
+It makes each matrix's momentum orthogonal, so that rare directions learn as fast as common ones.
+Torch's own takes no convolutions, and iterates on the whole matrix in bf16, which many CPUs lack.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MIN_SIDE = 24  # Narrower matrices, such as the outputs', are left to AdamW.
+COEFFICIENTS, ITERATIONS = (3.4445, -4.775, 2.0315), 5
+RATE_FACTOR = 4  # Muon is stable at a higher rate than AdamW.
+ADAM_SIZE = 0.2  # Updates are scaled to this root mean square, which is typical of AdamW's.
+
+
+def suits_muon(parameter: Tensor) -> bool:
+    return parameter.ndim > 1 and min(parameter.flatten(1).shape) >= MIN_SIDE
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Bring the singular values near 1 by Newton-Schulz iterations on the small Gram matrix."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    (a, b, c), matrix = COEFFICIENTS, matrix / (matrix.norm() + 1e-7)
+    gram, product = matrix @ matrix.T, None
+    for iteration in range(ITERATIONS):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        product = factor if product is None else factor @ product
+        if iteration < ITERATIONS - 1:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return product @ matrix
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """Muon for the groups that are marked `orthogonal`, and AdamW for the others."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in (each for each in self.param_groups if each["orthogonal"]):
+            for parameter in (each for each in group["params"] if each.grad is not None):
+                state, beta = self.state[parameter], group["betas"][0]
+                if not state:
+                    state["momentum"] = torch.zeros_like(parameter)
+                momentum = state["momentum"].lerp_(parameter.grad, 1 - beta)
+                update = orthogonalised(parameter.grad.lerp(momentum, beta).flatten(1))
+                update *= ADAM_SIZE * math.sqrt(max(update.shape))
+                rate = RATE_FACTOR * group["lr"]
+                parameter.mul_(1 - rate * group["weight_decay"])
+                parameter.sub_(update.view(parameter.shape), alpha=rate)
+                parameter.grad = None  # AdamW then passes it over.
+        return super().step(closure)

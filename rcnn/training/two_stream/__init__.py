@@ -1,0 +1,1 @@
+"""Training the two-stream network on windows of the cached maps."""

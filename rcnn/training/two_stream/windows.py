@@ -1,0 +1,98 @@
+"""Choosing the windows that a step learns from, so that it costs the same for any image."""
+
+import math
+from typing import NamedTuple
+
+from numpy.random import Generator
+
+from rcnn.arrays import Array, Boxes
+from rcnn.data.labels import Objects
+from rcnn.modeling.two_stream.maps import CELL, TwoStreamMaps, View, Window
+from rcnn.ops.boxes import areas, as_boxes, clip, sides
+from rcnn.ops.tiles import Cells
+
+CELLS = 20  # A window has this many a side, unless its object needs more or the view has fewer.
+ROOM = 1.3  # It is at least this many times as wide and as high as its object.
+ON_AN_OBJECT = 0.7  # This share of the windows is placed round an object, and the rest anywhere.
+AT_THE_FINEST = 0.8  # Of those others, at least this share is at the finest scale.
+LEAST_VISIBLE = 0.3  # An object of which a window shows less is background there.
+
+
+class Lesson(NamedTuple):
+    """A window with what lies in it, in its own pixels."""
+
+    window: Window
+    objects: Objects
+    proposals: Boxes | None
+    is_mirrored: bool
+
+    @property
+    def input_hw(self) -> tuple[int, int]:
+        height, width = self.window.semantic.shape[:2]
+        return height * CELL, width * CELL
+
+
+def draw_lesson(
+    maps: TwoStreamMaps,
+    objects: Objects,
+    proposals: Boxes | None,
+    class_weights: Array,
+    random: Generator,
+) -> Lesson:
+    """Cut a random window from a random view, favouring the objects of the heavier classes."""
+    view, cells = _place(maps, objects, class_weights, random)
+    window, origin = maps.window(view, cells), as_boxes(cells[:2] * 2) * CELL
+    input_hw = (cells[3] - cells[1]) * CELL, (cells[2] - cells[0]) * CELL
+
+    def shown(boxes: Boxes) -> tuple[Boxes, Array]:
+        """Return the part of each box that the window shows, and whether that is to be found."""
+        whole = view.placed(boxes, maps.image_hw) - origin
+        part = clip(whole, input_hw)
+        is_visible = (areas(part) > LEAST_VISIBLE * areas(whole)) & (sides(part).min(1) > 0.5)
+        return part, is_visible & (sides(whole).max(1) <= view.longest_side)
+
+    boxes, kept = shown(objects.boxes)
+    crowds = shown(objects.crowds)[0]
+    objects = objects._replace(boxes=boxes[kept], classes=objects.classes[kept], crowds=crowds)
+    if proposals is not None:
+        proposals, kept = shown(proposals)
+        proposals = proposals[kept]
+    return Lesson(window, objects, proposals, view.is_mirrored)
+
+
+def _place(
+    maps: TwoStreamMaps, objects: Objects, class_weights: Array, random: Generator
+) -> tuple[View, Cells]:
+    if len(objects.boxes) and random.random() < ON_AN_OBJECT:
+        weights = class_weights[objects.classes]
+        box = objects.boxes[random.choice(len(weights), 1, p=weights / weights.sum())]
+        views = [v for v in maps.views if v.takes(v.placed(box, maps.image_hw))[0]] or maps.views
+        view = views[int(random.integers(len(views)))]
+        extents = (view.placed(box, maps.image_hw) / CELL).reshape(2, 2).T
+        spans = [_round(e, n, random) for e, n in zip(extents, view.grid_hw[::-1], strict=True)]
+    else:
+        any_scale = random.random() > AT_THE_FINEST
+        views = [each for each in maps.views if any_scale or each.scale == 0]
+        view = views[int(random.integers(len(views)))]
+        spans = [_anywhere(length, random) for length in view.grid_hw[::-1]]
+    (left, right), (top, bottom) = spans
+    return view, (left, top, right, bottom)
+
+
+def _round(extent: Array, length: int, random: Generator) -> tuple[int, int]:
+    """Return a random span of cells that holds an object's extent along one axis."""
+    start, stop = extent
+    # A few sizes recur, which spares the convolutions from planning each step anew.
+    count = min(max(CELLS, 4 * math.ceil(ROOM * (stop - start) / 4)), length)
+    return _within(start + random.random() * (stop - count - start), count, length)
+
+
+def _anywhere(length: int, random: Generator) -> tuple[int, int]:
+    """Return a random span of cells. It overshoots, or the borders would seldom be seen."""
+    count = min(CELLS, length)
+    return _within(random.uniform(-count / 4, length - 3 * count / 4), count, length)
+
+
+def _within(start: float, count: int, length: int) -> tuple[int, int]:
+    first = min(max(round(start), 0), length - count)
+    return first, first + count

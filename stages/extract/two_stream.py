@@ -1,0 +1,107 @@
+"""Storing and reading each image's semantic and fine maps. docs/formats.md describes the files."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rcnn.arrays import Array
+from rcnn.data.sample import Sample
+from rcnn.modeling.two_stream.extraction import FineExtractor, TwoStreamExtractor
+from rcnn.modeling.two_stream.maps import STRIDES, Quantised, TwoStreamMaps, View
+from stages.engine.context import Context
+from stages.engine.costs import Cost, timed
+from stages.engine.records import Worker
+from stages.extract.feature_files import features_bytes, open_features
+from stages.extract.networks import announce, frozen, made_on
+from stages.extract.steps import MirroredViews, StreamMaps, TrainingMaps
+
+Layout = dict[str, tuple[int, tuple[int, ...], Array]]  # each map's offset, shape and steps
+
+
+def extractor(step: StreamMaps, context: Context) -> TwoStreamExtractor:
+    network = frozen(step.semantic, context)
+    extract = TwoStreamExtractor(network, frozen(step.fine, context), step.settings)
+    if step.settings.maps.int8:
+        network.quantise()
+    return extract
+
+
+def worker(step: StreamMaps, context: Context) -> Worker:
+    extract = extractor(step, context)
+    announce(extract.network, context)
+    return lambda sample: _maps_bytes(extract(context.data.read(sample)), made_on(extract.network))
+
+
+def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
+    extract = FineExtractor(frozen(step.fine, context), step.settings.fine.pixels)
+
+    def work(sample: Sample) -> bytes:
+        views = extract(context.data.read(sample), is_mirrored=True)
+        return _file_bytes(_by_name(views), made_on(extract.network))
+
+    return work
+
+
+def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
+    """Time one image. The bytes allow for a mirrored view of every image."""
+    image, extract = context.data.read(samples[-1]), extractor(step, context)
+    seconds, maps = timed(lambda: extract(image))
+    fine = sum(each.values.nbytes for each in _by_name(maps.views).values())
+    side_by_side = context.hardware.workers if extract.network.on_cpu else 1
+    return Cost(seconds / side_by_side, maps.semantic.values.nbytes + 2 * fine).times(len(samples))
+
+
+def reader(step: StreamMaps, context: Context) -> Callable[[Sample], TwoStreamMaps]:
+    return lambda sample: read_stream_maps(context.slot(step, sample).path)
+
+
+def training_reader(maps: TrainingMaps, context: Context) -> Callable[[Sample], TwoStreamMaps]:
+    plain, mirrored = reader(maps.plain, context), maps.mirrored
+    if not mirrored:
+        return plain
+    return lambda s: plain(s).with_views(_views(_mapped(context.slot(mirrored, s).path), True))
+
+
+def read_stream_maps(path: str) -> TwoStreamMaps:
+    """Map the file into memory, so that cutting a window reads no more than that window."""
+    maps = _mapped(path)
+    return TwoStreamMaps(_layout(path)[1], maps["semantic"], _views(maps, False))
+
+
+def _by_name(views: Sequence[View]) -> dict[str, Quantised]:
+    pairs = ((view, zip(STRIDES, view.maps, strict=True)) for view in views)
+    return {f"fine-{view.scale}-{stride}": m for view, maps in pairs for stride, m in maps}
+
+
+def _views(maps: dict[str, Quantised], is_mirrored: bool) -> list[View]:
+    scales = range(sum(name.startswith("fine") for name in maps) // len(STRIDES))
+    return [View([maps[f"fine-{n}-{s}"] for s in STRIDES], n, is_mirrored) for n in scales]
+
+
+def _maps_bytes(maps: TwoStreamMaps, attributes: dict[str, Any]) -> bytes:
+    named = {"semantic": maps.semantic} | _by_name(maps.views)
+    return _file_bytes(named, attributes | {"image_hw": maps.image_hw})
+
+
+def _file_bytes(maps: dict[str, Quantised], attributes: dict[str, Any]) -> bytes:
+    arrays = {f"{name}/{k}": v for name, each in maps.items() for k, v in each._asdict().items()}
+    return features_bytes(arrays, **attributes)
+
+
+def _mapped(path: str) -> dict[str, Quantised]:
+    whole = np.memmap(path, np.int8, "r")
+    return {
+        name: Quantised(np.ndarray(shape, np.int8, whole, offset), steps)
+        for name, (offset, shape, steps) in _layout(path)[0].items()
+    }
+
+
+@lru_cache(maxsize=10_000)
+def _layout(path: str) -> tuple[Layout, tuple[int, ...]]:
+    """Find where the maps lie in a file, and the image's size. A file never changes."""
+    with open_features(path) as file:
+        parts = ((name, group["values"], group["steps"][()]) for name, group in file.items())
+        layout = {name: (each.id.get_offset(), each.shape, steps) for name, each, steps in parts}
+        return layout, tuple(map(int, file.attrs.get("image_hw", ())))

@@ -1,0 +1,102 @@
+"""The `fast` and `faster` recipes, end to end, on small random backbones."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file
+
+import rcnn
+import rcnn.training.two_stream.losses
+from tests.helpers import annotation, failing_on_call
+from tests.project import computed, outputs, rcnn_json, refusal, sets, two_stream
+
+AFTER = {"detect": 6, "evaluate": 1}
+
+
+@pytest.mark.parametrize("recipe", ["fast", "faster"])
+def test_it_learns_tight_boxes_and_its_model_repeats_the_run(project, recipe):
+    summary = project.run("all", *two_stream(project, recipe, "train.min_steps=120"))
+    assert summary["coco"]["ap75"] > 0.25
+    project.assert_the_model_repeats_the_run()
+    assert computed(project.run("evaluate", *sets("detect.svd=48,48"))) == AFTER
+    assert "head.hidden.1.0.weight" in load_file(project.out / "model" / "heads.safetensors")
+    project.assert_the_model_repeats_the_run()
+
+
+@pytest.mark.parametrize(
+    "tweak, expected",
+    [
+        ("fine.pixels=10000", {"extract": 18, "train": 1, "propose": 18, **AFTER}),
+        ("train.flip=false", {"train": 1, "propose": 18, **AFTER}),
+        ("rpn.nms=0.3", {"propose": 18, **AFTER}),
+        ("propose.top=5", AFTER),
+    ],
+)
+def test_a_tweak_recomputes_its_stage_and_what_follows(project, tweak, expected):
+    options = two_stream(project, "faster", "images.detail=1")
+    project.run("evaluate", *options)
+    before = outputs(project.out)
+    assert computed(project.run("evaluate", *sets(tweak))) == expected
+    assert before[0] != outputs(project.out)[0]
+    assert outputs(project.out) == project.clean_outputs(*options, *sets(tweak), "--workers", 1)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch):
+    monkeypatch.setattr("stages.cache.checkpoint.SECONDS", 0)
+    losses, options = rcnn.training.two_stream.losses, two_stream(project)
+    calls = failing_on_call(monkeypatch, losses, "edge_losses", 11, KeyboardInterrupt)
+    assert "Interrupted" in project.refusal("evaluate", "--device", "cpu", *options)
+    calls[:] = [None] * 100
+    project.run("evaluate")
+    assert len(calls) - 100 == 8  # steps 5 to 8
+    assert outputs(project.out) == project.clean_outputs(*options)
+
+
+def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, monkeypatch):
+    own = rcnn_json(*project.arguments("-rpn"), "--cache", project.cache, *two_stream(project))
+    lender = shutil.copytree(f"{project.out}-rpn/model", tmp_path / "lender")
+    with monkeypatch.context() as patch:
+        patch.delattr("rcnn.modeling.two_stream.extraction.TwoStreamExtractor.__call__")
+        borrowed = project.run("evaluate", *sets("propose.method=rpn", f"propose.file={lender}"))
+    assert borrowed["reports"]["propose"]["val"]["all"] == own["reports"]["propose"]["val"]["all"]
+    shutil.rmtree(lender)
+    project.assert_the_model_repeats_the_run()
+
+
+@pytest.mark.parametrize(
+    "tweak",
+    [
+        *("train.unfreeze=1", "rpn.schedule=alternating", "features.layer=pool4+pool5"),
+        *("pooling.method=max", "maps.short_sides=96,160", "head.neck=0", "fine.backbone="),
+    ],
+)
+def test_a_choice_of_the_papers_brings_the_published_head(project, tweak):
+    project.run("evaluate", *two_stream(project, "faster", "train.min_steps=2", tweak))
+    assert "head.deviations" in load_file(project.out / "model" / "heads.safetensors")
+    project.assert_the_model_repeats_the_run()
+
+
+@pytest.mark.parametrize("recipe", ["fast", "faster"])
+def test_empty_images_slivers_and_specks_train(project, recipe):
+    project.annotation(0).write_text(annotation())
+    Image.open(project.image(1)).resize((3000, 20)).save(project.image(1))
+    project.annotation(1).write_text(annotation(("disc", 100, 2, 2900, 18)))
+    project.annotation(2).write_text(annotation(("star", 1, 1, 2, 2)))
+    project.run("evaluate", *two_stream(project, recipe))
+    losses = np.loadtxt(project.out / "train-losses.csv", delimiter=",", skiprows=1)
+    assert np.isfinite(losses).all()
+    for shape in ((1, 1, 3), (900, 30, 3), (2, 5000, 3)):
+        boxes, _, _ = rcnn.Detector.load(project.out)(np.zeros(shape, np.uint8), 0)
+        assert (boxes >= 0).all() and (boxes[:, 2:] <= shape[1::-1]).all()
+
+
+def test_units_and_a_damaged_fine_backbone(project):
+    project.run("evaluate", *two_stream(project))
+    assert project.run("units", "--layer=pool4", "0")
+    description = json.loads((project.out / "model" / "model.json").read_text())
+    fine = project.out / "model" / description["settings"]["fine"]["backbone"]
+    fine.write_bytes(fine.read_bytes()[:-4] + b"fine")
+    assert "damaged" in refusal("predict", project.out, project.image(0))
