@@ -97,7 +97,7 @@ def steps(run):
 
 
 def race(run, our_epochs, their_epochs):
-    """Training time and mAP on the run's cached maps, each schedule from the start."""
+    """Training time and mAP on the cached maps of a run with an empty `fine.backbone`."""
     read_maps = run.plan.parts.scores.maps.reader(run.context)
     channels = read_maps(run.data.train[0]).layers["pool5"][0].shape[2]
     for epochs in their_epochs:

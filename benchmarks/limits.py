@@ -1,4 +1,4 @@
-"""A finished run's `extract` beside the machine's limits, and its reading beside the disk's."""
+"""An `rcnn` or `spp` run's `extract` beside the machine's limits, and its reading likewise."""
 
 import argparse
 import os

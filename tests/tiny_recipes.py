@@ -11,6 +11,9 @@ TINY = SMALL._replace(
         "alexnet": CHAIN,
         "vgg16": CHAIN,
         "mobilenetv3_large_100": {"features.architecture": "test_resnet", "features.size": 96},
-        "vit_small_patch14_dinov2": {"features.architecture": "test_vit"},
+        "vit_small_patch14_dinov2": {
+            "features.architecture": "test_vit",
+            "fine.architecture": "test_resnet",
+        },
     },
 )

@@ -11,9 +11,11 @@ from PIL import Image
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.data.label_maps import overlay
+from rcnn.ops.boxes import sides
 
 FONT = cv2.FontFace("sans")  # OpenCV's built-in font covers Cyrillic and Chinese too.
 COLUMNS, GAP = 8, 4
+SMALL_OBJECT = 60  # pixels
 
 
 def draw_boxes(
@@ -26,10 +28,13 @@ def draw_boxes(
     picture = image.copy()
     corners = boxes.round().astype(int).tolist()
     objects = list(zip(corners, map(_colour, names), captions, strict=True))[::-1]
+    # Small objects get small captions and thin lines, which would otherwise hide them.
+    typical = np.median(sides(boxes).max(1)) if len(boxes) else 0
+    unit = min(_unit(image), max(float(typical) / SMALL_OBJECT, 1))
     for (x1, y1, x2, y2), colour, _ in objects:
-        cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), colour, round(2 * _unit(image)))
+        cv2.rectangle(picture, (x1, y1), (x2 - 1, y2 - 1), colour, round(2 * unit))
     for (x1, y1, _, _), colour, caption in objects:
-        _write(picture, caption, x1, y1, colour)
+        _write(picture, caption, x1, y1, colour, unit)
     return Image.fromarray(picture)
 
 
@@ -42,7 +47,7 @@ def draw_labels(image: Pixels, labels: Array, classes: Sequence[str]) -> Image.I
     for label in np.flatnonzero(np.bincount(labels.ravel())[1:]) + 1:
         depths = cv2.distanceTransform(np.pad(labels == label, 1).view(np.uint8), cv2.DIST_L1, 3)
         x, y = cv2.minMaxLoc(depths)[3]
-        _write(picture, classes[int(label) - 1], x, y, (255, 255, 255))
+        _write(picture, classes[int(label) - 1], x, y, (255, 255, 255), _unit(image))
     return Image.fromarray(picture)
 
 
@@ -51,8 +56,10 @@ def _unit(image: Pixels) -> float:
     return max(1, max(image.shape) / 500)
 
 
-def _write(picture: Pixels, caption: str, x: int, bottom: int, colour: tuple[int, ...]) -> None:
-    size, height, margin = (round(length * _unit(picture)) for length in (12, 16, 3))
+def _write(
+    picture: Pixels, caption: str, x: int, bottom: int, colour: tuple[int, ...], unit: float
+) -> None:
+    size, height, margin = (round(length * unit) for length in (12, 16, 3))
     width = cv2.getTextSize((0, 0), caption, (0, 0), FONT, size)[2] + 2 * margin
     left, top = max(0, min(x, picture.shape[1] - width)), max(0, bottom - height)
     cv2.rectangle(picture, (left, top), (left + width, top + height), colour, cv2.FILLED)

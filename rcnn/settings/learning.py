@@ -26,7 +26,11 @@ class Learning(Section):
         0, "How many of the backbone's last stages train. A ResNet or VGG has 5, DINOv2-S 12."
     )
     epochs: NotNegative = setting(30, "Passes over the training images.")
-    min_steps: AtLeastOne = setting(4000, "The least number of steps, however few the images.")
+    min_steps: Literal["auto"] | AtLeastOne = setting(
+        4000,
+        "The least number of steps, however few the images. With two streams, `auto` takes 300 to "
+        "1,000 from the number of objects, and otherwise 2,000.",
+    )
     optimiser: Literal["adamw", "muon", "sgd"] = setting(
         "adamw", "The optimizer. The papers' is `sgd`."
     )
@@ -40,10 +44,10 @@ class Learning(Section):
         0.0, "The rate falls tenfold each time this share of the steps is done; 0 for a cosine."
     )
     clip: NotNegative = setting(5.0, "Gradients are clipped to this norm; 0 for no limit.")
-    dropout: Share = setting(0.1, "Dropout after the fully connected layers.")
-    flip: bool = setting(
-        True, "Augment by mirroring half of the examples; on cached maps, the maps."
+    dropout: Share = setting(
+        0.1, "Dropout after the fully connected layers, and of a semantic map's channels."
     )
+    flip: bool = setting(True, "Augment by mirroring half of the examples.")
     regions: AtLeastOne = setting(96, "RoIs per image.")
     foreground: Annotated[float, Field(gt=0, lt=1)] = setting(
         0.2, "The share of the RoIs that should be foreground."
@@ -63,9 +67,10 @@ class Learning(Section):
             raise ValueError(f"{name}.background_overlap must be below {name}.foreground_overlap")
         return self
 
-    def steps(self, images: int, images_per_step: float) -> int:
+    def steps(self, images: int, images_per_step: float, auto: int = 2000) -> int:
         """Return the number of steps that `epochs` takes, or `min_steps` if that is more."""
-        return max(math.ceil(self.epochs * images / images_per_step), self.min_steps)
+        least = auto if self.min_steps == "auto" else self.min_steps
+        return max(math.ceil(self.epochs * images / images_per_step), least)
 
 
 def _with_default(key: str, default: Any) -> Any:
@@ -81,7 +86,7 @@ class Finetune(Learning):
         4, "With warps, how many of the backbone's last stages train beside its fc layers."
     )
     epochs: NotNegative = setting(4, "Passes over the training images, at 32 regions from each.")
-    min_steps: AtLeastOne = _with_default("min_steps", 400)
+    min_steps: AtLeastOne = setting(400, "The least number of steps, however few the images.")
     pretrained_factor: Positive = _with_default("pretrained_factor", 0.2)
     regions: Annotated[int, Field(ge=2)] = setting(64, "The batch size, in regions.")
     foreground: Annotated[float, Field(gt=0, lt=1)] = _with_default("foreground", 0.25)

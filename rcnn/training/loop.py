@@ -147,7 +147,8 @@ class _Trainer:
         try:
             with ThreadPoolExecutor(count, "train", use_cores, (workers // count,)) as threads:
                 if alone:
-                    yield OnThreads(objective, parameters, threads.map if on_cpu else map)
+                    self.optimiser.use_threads(each := threads.map if on_cpu else map)
+                    yield OnThreads(objective, parameters, each)
                 else:
                     yield call_on(self.device, AcrossRanks, objective, parameters)
         finally:

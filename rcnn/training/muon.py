@@ -5,6 +5,7 @@ Torch's own takes no convolutions, and iterates on the whole matrix in bf16, whi
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -39,18 +40,25 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class MuonWithAdamW(torch.optim.AdamW):
     """Muon for the groups that are marked `orthogonal`, and AdamW for the others."""
 
-    @torch.no_grad()
+    each: Callable[..., Iterable[Any]] = map  # An executor's `map` updates matrices side by side.
+
     def step(self, closure: Any = None) -> Any:
-        for group in (each for each in self.param_groups if each["orthogonal"]):
-            for parameter in (each for each in group["params"] if each.grad is not None):
-                state, beta = self.state[parameter], group["betas"][0]
-                if not state:
-                    state["momentum"] = torch.zeros_like(parameter)
-                momentum = state["momentum"].lerp_(parameter.grad, 1 - beta)
-                update = orthogonalised(parameter.grad.lerp(momentum, beta).flatten(1))
-                update *= ADAM_SIZE * math.sqrt(max(update.shape))
-                rate = RATE_FACTOR * group["lr"]
-                parameter.mul_(1 - rate * group["weight_decay"])
-                parameter.sub_(update.view(parameter.shape), alpha=rate)
-                parameter.grad = None  # AdamW then passes it over.
+        groups = (group for group in self.param_groups if group["orthogonal"])
+        pairs = [(p, group) for group in groups for p in group["params"] if p.grad is not None]
+        pairs.sort(key=lambda pair: -pair[0].numel())
+        for parameter, _ in pairs:
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        list(self.each(lambda pair: self._update(*pair), pairs))
         return super().step(closure)
+
+    @torch.no_grad()
+    def _update(self, parameter: Tensor, group: dict[str, Any]) -> None:
+        gradient, parameter.grad = parameter.grad, None  # AdamW then passes it over.
+        assert gradient is not None
+        beta, rate = group["betas"][0], RATE_FACTOR * group["lr"]
+        momentum = self.state[parameter]["momentum"].lerp_(gradient, 1 - beta)
+        update = orthogonalised(gradient.lerp(momentum, beta).flatten(1))
+        size = ADAM_SIZE * math.sqrt(max(update.shape))
+        parameter.mul_(1 - rate * group["weight_decay"])
+        parameter.sub_(update.view(parameter.shape), alpha=rate * size)

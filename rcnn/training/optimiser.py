@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +64,11 @@ class Optimiser:
         else:
             self._torch = MuonWithAdamW(groups, betas=(settings.momentum, 0.99), fused=True)
         self.scaler = torch.amp.GradScaler(parameters[0].device.type, enabled=scale_loss)
+
+    def use_threads(self, each: Callable[..., Iterable[Any]]) -> None:
+        """Share Muon's work out by an executor's `map`, which changes no result."""
+        if isinstance(self._torch, MuonWithAdamW):
+            self._torch.each = each
 
     def set_gradients(self, gradients: Iterable[Tensor | None]) -> bool:
         """Unscale, clip and hold the gradients for `step`, and return whether they are finite."""

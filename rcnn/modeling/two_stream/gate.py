@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 ODD_SHARE = 0.05  # This share of the training objects may be unlike all the others.
-CUT_SHARE = 0.85  # The cut lies at this share of the cosine that the rest of them reach.
+CUT_SHARE = 0.8  # The cut lies at this share of the cosine that the rest of them reach.
 SOFTNESS = 0.02  # The odds of passing grow e-fold with each such rise in the cosine.
 
 

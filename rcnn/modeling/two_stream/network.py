@@ -22,7 +22,7 @@ MARK = "gate.cut"  # Only this network has a tensor of that name.
 LEAST_LOGIT = -3.0  # Every cell that ranks above this is a candidate, so a crowd meets no cap.
 LEAST_CANDIDATES = 300
 SAME_BOX = 0.8  # Of rough boxes with more IoU than this, only the best is made tight.
-EDGE_PASSES = 2
+EDGE_PASSES, EDGE_BATCH = 2, 256
 # A score is the class's probability, times the objectness to this power, times e to the doubt
 # about the edges times this weight.
 OBJECTNESS_POWER, DOUBT_WEIGHT = 0.75, -10
@@ -96,13 +96,19 @@ class TwoStreamRCNN(nn.Module):
         boxes, proposals = boxes[:, index], regions.boxes[index]
         scores = first_scores = first_scores[index]
 
-        for _ in range(EDGE_PASSES):
-            edges = self.edges(pyramids, boxes)
-            boxes = clipped(edges.boxes, pyramids.sizes)
+        batches = (self._tightened(pyramids, each) for each in boxes.split(EDGE_BATCH, 1))
+        boxes, doubts = (torch.cat(each, 1) for each in zip(*batches, strict=True))
         if rules.rescore:
             scores = (scores + self.head(pyramids, boxes)[0][0, :, 1:] + prior[index]) / 2
         gate = self.gate(appearance(pyramids.frozen_semantic, boxes)[0])
-        scores = scores + (gate + DOUBT_WEIGHT * edges.doubts[0])[:, None]
+        scores = scores + (gate + DOUBT_WEIGHT * doubts[0])[:, None]
         rows, classes = (scores > least).nonzero().T
         before = proposals[rows], first_scores[rows, classes]
         return boxes[0, rows], scores[rows, classes], classes, *before
+
+    def _tightened(self, pyramids: Pyramids, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (B, N, 4) boxes after the edge head's passes, and its last doubts."""
+        for _ in range(EDGE_PASSES):
+            edges = self.edges(pyramids, boxes)
+            boxes = clipped(edges.boxes, pyramids.sizes)
+        return boxes, edges.doubts

@@ -20,6 +20,8 @@ from rcnn.training.two_stream.targets import Targets, batch_targets, jittered_co
 from rcnn.training.two_stream.windows import draw_lesson
 
 IN_A_PART = 2  # Windows go through the network in such batches, which a CPU runs side by side.
+# `train.min_steps=auto` grows with the square root of the number of objects, within these limits.
+STEPS_PER_ROOT, AUTO_STEPS = 35, (300, 1000)
 
 
 class Inputs(NamedTuple):
@@ -39,7 +41,8 @@ class TwoStreamTask:
         shown = [example for example in examples if example.repeats]
         self._examples = repeated(examples)
         self._class_weights = statistics.class_weights([*objects.values()], classes)
-        self.steps = train.steps(len(examples), train.images)
+        wanted = STEPS_PER_ROOT * math.sqrt(sum(len(each.boxes) for each in objects.values()))
+        self.steps = train.steps(len(examples), train.images, int(np.clip(wanted, *AUTO_STEPS)))
         self.parts_per_step = math.ceil(train.images / IN_A_PART)
 
         # These use no labels, and so are the same whether or not some images are held out.

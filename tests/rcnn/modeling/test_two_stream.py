@@ -111,7 +111,7 @@ def test_an_objects_best_cell_is_at_its_centre_on_the_level_of_its_size():
 def test_the_gate_passes_what_is_like_the_training_objects():
     angles, gate = torch.tensor([0.0, 0.0, 0.6, 0.6]), Gate(1, 2)
     gate.fit(3 * torch.stack([angles.cos(), angles.sin()], 1), torch.tensor([0, 0, 1, 1]))
-    assert gate.cut.item() == pytest.approx(0.85 * np.cos(0.6))  # An image's own do not count.
+    assert gate.cut.item() == pytest.approx(0.8 * np.cos(0.6))  # An image's own do not count.
     factors = gate(torch.tensor([[1.0, 0.3], [0.0, -1.0]])).exp()
     assert factors.tolist() == pytest.approx([1, 0], abs=1e-3)
     gate.fit(torch.eye(2), torch.tensor([0, 0]))

@@ -48,5 +48,5 @@ def test_the_command_shows_the_description(tmp_path):
 
 def test_help_lists_the_recipes_and_the_settings_to_tune_first():
     words = rcnn("all", "--help").stdout.replace("-\n", "-").replace(",", " ").split()
-    assert len(TUNE_FIRST) == 12 and set(TUNE_FIRST) <= FIELDS.keys() & set(words)
+    assert len(TUNE_FIRST) == 11 and set(TUNE_FIRST) <= FIELDS.keys() & set(words)
     assert all(name in "".join(words) for name in RECIPES)
