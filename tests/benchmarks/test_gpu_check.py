@@ -9,8 +9,8 @@ from benchmarks.gpu_check import __main__ as command
 from benchmarks.gpu_check.agreement import agreements
 from benchmarks.gpu_check.rates import time_stages
 from benchmarks.gpu_check.workloads import FULL, RECIPES, run, shrunk
-from rcnn.modeling.box_head import BoxHead
 from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.settings.recipes import read_recipe, resolve
 from rcnn.training.optimiser import Optimiser
 from tests.tiny_recipes import TINY
@@ -70,13 +70,13 @@ def learn_nothing(monkeypatch):
 
 
 def shift_boxes(monkeypatch):
-    real = BoxHead.forward
+    real = EdgeHead.forward
 
     def forward(self, *arguments):
-        logits, deltas = real(self, *arguments)
-        return logits, deltas + (not self.training)
+        edges = real(self, *arguments)
+        return edges._replace(boxes=edges.boxes + 3 * (not self.training))
 
-    monkeypatch.setattr(BoxHead, "forward", forward)
+    monkeypatch.setattr(EdgeHead, "forward", forward)
 
 
 @pytest.mark.parametrize(
