@@ -11,6 +11,7 @@ from rcnn.inference.model import Model, load_model, reporting_damage
 from rcnn.inference.model_folder import PROPOSER
 from rcnn.inference.predictor import Predictor
 from rcnn.inference.thresholds import Threshold, by_class
+from rcnn.inference.two_stream import FrozenTwoStream, TwoStreamExtractor
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.pooled import ImageMaps
 from rcnn.modeling.linear_head import LinearHead
@@ -21,7 +22,6 @@ from rcnn.modeling.postprocessing import (
     per_class_nms,
     with_probabilities,
 )
-from rcnn.modeling.two_stream.extraction import TwoStreamExtractor
 from rcnn.modeling.two_stream.maps import TwoStreamMaps
 from rcnn.ops.images import checked_pixels
 from rcnn.proposals import propose
@@ -42,12 +42,11 @@ class Detector(Predictor):
         if settings.is_fast:
             with reporting_damage(model.folder):
                 self._network = frozen_network(model.tensors, settings, hardware)
-            self._score = lambda image: self._network.score(self._maps(image), self._rois(image))
+            self._score = self._score_by_network
         else:
             self._score = partial(self._score_linearly, LinearHead.from_tensors(model.tensors))
-        if settings.trains_rpn:  # The proposals and the scores then come from one pass.
+        if settings.trains_rpn:
             self._propose = lambda image: self.propose_from_maps(self._maps(image))
-            self._score = lambda image: self._network.score(self._maps(image))
         elif settings.propose.method == "rpn":
             self._propose = Detector(load_model(model.folder / PROPOSER), hardware).propose
 
@@ -80,6 +79,13 @@ class Detector(Predictor):
     def _maps(self, image: Pixels) -> ImageMaps | TwoStreamMaps:
         assert isinstance(self._extractor, MapExtractor | TwoStreamExtractor)
         return self._extractor(image)
+
+    def _score_by_network(self, image: Pixels) -> Scored:
+        """With an RPN of its own, the proposals and the scores come from one pass."""
+        given, network = None if self.settings.trains_rpn else self._rois(image), self._network
+        if isinstance(network, FrozenTwoStream) and isinstance(self._extractor, TwoStreamExtractor):
+            return network.score_image(self._extractor.streams, image, given)
+        return network.score(self._maps(image), given)
 
     def _score_linearly(self, head: LinearHead, image: Pixels) -> Scored:
         assert not isinstance(self._extractor, TwoStreamExtractor)

@@ -8,11 +8,11 @@ from typing import ClassVar, Self
 from rcnn.errors import RcnnError
 from rcnn.inference.model import Model, load_model
 from rcnn.inference.model_folder import BACKBONE, FINE_BACKBONE
+from rcnn.inference.two_stream import TwoStreamExtractor
 from rcnn.modeling import weights
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.warped import WarpExtractor
 from rcnn.modeling.frozen_backbone import FrozenBackbone
-from rcnn.modeling.two_stream.extraction import TwoStreamExtractor
 from rcnn.runtime.hardware import Hardware
 
 
@@ -28,13 +28,13 @@ class Predictor:
             raise RcnnError(f"The model in {model.folder} is a {kind.lower()}. Use rcnn.{kind}.")
         pretrained, features = weights.from_file(model.folder / BACKBONE), settings.features
         self._extractor: MapExtractor | TwoStreamExtractor | WarpExtractor
-        if features.method == "map":
+        if settings.is_two_stream:
+            both = pretrained, weights.from_file(model.folder / FINE_BACKBONE)
+            semantic, fine = (FrozenBackbone(each, hardware) for each in both)
+            self._extractor = TwoStreamExtractor(semantic, fine, settings)
+        elif features.method == "map":
             network = FrozenBackbone(pretrained, hardware)
-            if settings.is_two_stream:
-                fine = FrozenBackbone(weights.from_file(model.folder / FINE_BACKBONE), hardware)
-                self._extractor = TwoStreamExtractor(network, fine, settings)
-            else:
-                self._extractor = MapExtractor(network, settings.maps, features.stored_maps)
+            self._extractor = MapExtractor(network, settings.maps, features.stored_maps)
             if settings.maps.int8:
                 network.quantise()
         else:  # An image's regions are enough to keep every thread busy.

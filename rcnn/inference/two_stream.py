@@ -1,58 +1,52 @@
-"""Running a trained `TwoStreamRCNN` on an image of any size, window by window."""
+"""Running the two-stream network on a device, with arrays in and arrays out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from rcnn.arrays import Array, Boxes
+from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.postprocessing import Scored
-from rcnn.modeling.two_stream.maps import CELL, MOST_SIDE, TwoStreamMaps, View
-from rcnn.modeling.two_stream.neck import Pyramids, Windows
-from rcnn.modeling.two_stream.network import Regions, TwoStreamRCNN
-from rcnn.ops.boxes import as_boxes, centres, clip, scaled
-from rcnn.ops.tiles import Tile, tiles
-from rcnn.runtime.device import mixed_precision
+from rcnn.modeling.two_stream.detector import TwoStreamDetector
+from rcnn.modeling.two_stream.extraction import FineStream, TwoStreams, as_batch
+from rcnn.modeling.two_stream.maps import TwoStreamMaps, View
+from rcnn.modeling.two_stream.network import TwoStreamRCNN
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.on_device import OnDevice
 from rcnn.settings import Settings
 
-# A window answers for the boxes that are centred in its core, and its margin holds the largest of
-# them whole. So no object is cut by a seam. Both are in cells.
-CORE, MARGIN = 128, MOST_SIDE // 2 // CELL + 4
+
+class TwoStreamExtractor:
+    """Makes an image's maps, and brings them to the host."""
+
+    def __init__(self, network: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
+        self.network, self.streams = network, TwoStreams(network, fine, settings)
+        if settings.maps.int8:
+            network.quantise()
+
+    def __call__(self, image: Pixels) -> TwoStreamMaps:
+        device = self.network.device
+        return self.network.infer(lambda: self.streams(as_batch(image, device))[0].to("cpu"))
 
 
-class Place(NamedTuple):
-    """Where a window lies in an image."""
+def mirrored_views(network: FrozenBackbone, pixels: int) -> Callable[[Pixels], list[View]]:
+    """Return the function that makes the views of an image's mirror image."""
+    stream = network.call(FineStream(network, pixels).to, network.device)
 
-    maps: TwoStreamMaps
-    view: View
-    tile: Tile
+    def views(image: Pixels) -> list[View]:
+        (own,), _ = stream.views(as_batch(image, network.device), is_mirrored=True)
+        return [view.to("cpu") for view in own]
 
-    @property
-    def origin(self) -> Boxes:
-        return as_boxes(self.tile.whole[:2] * 2) * CELL
-
-    def from_photo(self, boxes: Boxes) -> Boxes:
-        return self.view.placed(boxes, self.maps.image_hw) - self.origin
-
-    def to_photo(self, boxes: Boxes) -> Boxes:
-        image_hw = self.maps.image_hw
-        return clip(scaled(boxes + self.origin, self.view.input_hw, image_hw), image_hw)
-
-    def answers_for(self, boxes: Boxes) -> Array:
-        """Return a mask of the boxes, in the window's pixels, that suit its scale and its core.
-
-        Neighbouring cores overlap by a cell, or two windows could each leave a box to the other.
-        """
-        cells, core = centres(boxes + self.origin) / CELL, np.array(self.tile.core)
-        return self.view.takes(boxes) & ((cells > core[:2] - 0.5) & (cells < core[2:] + 0.5)).all(1)
+    return lambda image: network.infer(partial(views, image))
 
 
 class FrozenTwoStream(OnDevice):
-    """The network of a model's `tensors`. Several threads may call it at once."""
+    """The network of a model's `tensors`. Several threads may call it at once.
+
+    Its layers are so small that they stay in fp32, whatever the backbones' precision.
+    """
 
     def __init__(self, tensors: dict[str, Array], settings: Settings, hardware: Hardware) -> None:
         super().__init__(hardware)
@@ -61,43 +55,20 @@ class FrozenTwoStream(OnDevice):
 
     def propose(self, maps: TwoStreamMaps) -> Boxes:
         """Return the RPN's proposals, best first."""
-
-        def in_window(place: Place, pyramids: Pyramids) -> tuple[Array, ...]:
-            boxes, objectness = (each.cpu().numpy() for each in self._own(place, pyramids))
-            return place.to_photo(boxes), objectness
-
-        boxes, objectness = self._joined(in_window, maps)
-        return boxes[np.argsort(-objectness, kind="stable")]
+        return self.infer(lambda: self.network.propose(maps.to(self.device)).cpu().numpy())
 
     def score(self, maps: TwoStreamMaps, proposals: Boxes | None = None) -> Scored:
         """Score the proposals, or else the RPN's."""
-        columns = self._joined(partial(self._score, proposals), maps)
+        return self._scored(lambda: self.network(maps.to(self.device), self._sent(proposals)))
+
+    def score_image(self, streams: TwoStreams, image: Pixels, proposals: Boxes | None) -> Scored:
+        """Do the same from the pixels, without the maps leaving the device."""
+        whole = TwoStreamDetector(streams, self.network)
+        return self._scored(lambda: whole(as_batch(image, self.device), [self._sent(proposals)])[0])
+
+    def _sent(self, proposals: Boxes | None) -> Tensor | None:
+        return None if proposals is None else torch.from_numpy(proposals).to(self.device)
+
+    def _scored(self, forward: Callable[[], Sequence[Tensor]]) -> Scored:
+        columns = self.infer(lambda: [each.cpu().numpy() for each in forward()])
         return Scored(*columns).ranked(self.network.settings.detect)
-
-    def _score(self, proposals: Boxes | None, place: Place, pyramids: Pyramids) -> Scored:
-        if proposals is None:
-            regions = self._own(place, pyramids).some(self.network.settings.propose.first)
-        else:
-            boxes = place.from_photo(proposals)
-            given = torch.from_numpy(boxes[place.answers_for(boxes)]).to(self.device)
-            regions = Regions(given, given.new_zeros(len(given)))
-        found = Scored(*(each.cpu().numpy() for each in self.network(pyramids, regions)))
-        boxes, before = map(place.to_photo, (found.boxes, found.proposals))
-        return found._replace(boxes=boxes, proposals=before)
-
-    def _own(self, place: Place, pyramids: Pyramids) -> Regions:
-        regions = self.network.propose(pyramids)
-        return regions.some(torch.from_numpy(place.answers_for(regions.boxes.cpu().numpy())))
-
-    def _joined(
-        self, work: Callable[[Place, Pyramids], tuple[Array, ...]], maps: TwoStreamMaps
-    ) -> list[Array]:
-        """Do the work in every window of every view, and join each of the columns that it gives."""
-
-        def in_window(place: Place) -> tuple[Array, ...]:
-            windows = Windows.of([maps.window(place.view, place.tile.whole)]).to(self.device)
-            with torch.inference_mode(), mixed_precision(self.device, self.precision):
-                return work(place, self.network.neck(windows))
-
-        places = [Place(maps, v, t) for v in maps.views for t in tiles(v.grid_hw, CORE, MARGIN)]
-        return [np.concatenate(each) for each in zip(*self.map(in_window, places), strict=True)]

@@ -37,12 +37,24 @@ def fold_batch_norm(backbone: Backbone, probe: Tensor) -> Backbone:
     return folded if all(a.dist(b) <= 1e-3 * b.norm() for a, b in pairs) else backbone
 
 
+def refuse_overflow(features: Tensor, precision: str) -> None:
+    """Raise if any feature is not finite. A traced graph cannot, and goes without the check."""
+    if not torch.compiler.is_compiling() and not features.sum(dtype=torch.float32).isfinite():
+        raise RcnnError(
+            f"The backbone's features overflow in {precision}. "
+            "Try --precision fp32; if that fails too, its weights are at fault."
+        )
+
+
 class Normaliser:
     """The input normalisation that a set of pretrained weights expects."""
 
     def __init__(self, pretrained: Pretrained) -> None:
-        levels = np.arange(256).reshape(256, 1, 1) / 255
-        self._levels = ((levels - pretrained.mean) / np.array(pretrained.std)).astype(np.float32)
+        self.gains = np.float32(1 / 255) / np.array(pretrained.std, np.float32)
+        self.shifts = -255 * self.gains * np.array(pretrained.mean, np.float32)
+        self._levels = (
+            np.arange(256, dtype=np.float32).reshape(256, 1, 1) * self.gains + self.shifts
+        )
 
     def __call__(self, image: Pixels) -> Array:
         """Return the image as (H, W, 3) float32, in which the weights' mean colour is zero."""
@@ -87,9 +99,5 @@ class FrozenBackbone(OnDevice):
     def to_half(self, features: Tensor) -> Array:
         """Return features as the fp16 array in which they are stored, or raise if they overflow."""
         half = features.half()
-        if not half.sum(dtype=torch.float32).isfinite():
-            raise RcnnError(
-                f"The backbone's features overflow in {self.precision}. "
-                "Try --precision fp32; if that fails too, its weights are at fault."
-            )
+        refuse_overflow(half, self.precision)
         return half.contiguous().cpu().numpy()

@@ -44,10 +44,10 @@ def scaled(boxes: Values, from_hw: tuple[int, ...], to_hw: tuple[int, ...]) -> V
     return boxes * constant([to_hw[1] / from_hw[1], to_hw[0] / from_hw[0]] * 2, boxes)
 
 
-def mirror(boxes: Array, width: float) -> Array:
+def mirror(boxes: Values, width: float) -> Values:
     """Return the (N, 4) boxes as they lie in the left-right reflection of an image that wide."""
     left, top, right, bottom = boxes.T
-    return np.stack([width - right, top, width - left, bottom], axis=1)
+    return library_of(boxes).stack([width - right, top, width - left, bottom], 1)
 
 
 def areas(boxes: Values) -> Values:

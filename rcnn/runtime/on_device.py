@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rcnn.runtime.device import DTYPES, find_device, find_precision
@@ -63,6 +64,10 @@ class OnDevice:
     def run[Result](self, function: Callable[[], Result]) -> Result:
         """Call `function` once on one of the network's threads, and return its result."""
         return self.map(lambda _: function(), [0])[0]
+
+    def infer[Result](self, function: Callable[[], Result]) -> Result:
+        """Do the same, with no record kept for gradients."""
+        return self.run(torch.inference_mode()(function))
 
     def in_batches(self, function: Callable[[slice], None], count: int, size: int) -> None:
         """Call `function` on slices of up to `size` rows that together cover `count` rows.

@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 
 from rcnn.arrays import Array
 from rcnn.data.sample import Sample
-from rcnn.modeling.two_stream.extraction import FineExtractor, TwoStreamExtractor
+from rcnn.inference.two_stream import TwoStreamExtractor, mirrored_views
 from rcnn.modeling.two_stream.maps import STRIDES, Quantised, TwoStreamMaps, View
 from stages.engine.context import Context
 from stages.engine.costs import Cost, timed
@@ -21,11 +22,9 @@ Layout = dict[str, tuple[int, tuple[int, ...], Array]]  # each map's offset, sha
 
 
 def extractor(step: StreamMaps, context: Context) -> TwoStreamExtractor:
-    network = frozen(step.semantic, context)
-    extract = TwoStreamExtractor(network, frozen(step.fine, context), step.settings)
-    if step.settings.maps.int8:
-        network.quantise()
-    return extract
+    return TwoStreamExtractor(
+        frozen(step.semantic, context), frozen(step.fine, context), step.settings
+    )
 
 
 def worker(step: StreamMaps, context: Context) -> Worker:
@@ -35,13 +34,8 @@ def worker(step: StreamMaps, context: Context) -> Worker:
 
 
 def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
-    extract = FineExtractor(frozen(step.fine, context), step.settings.fine.pixels)
-
-    def work(sample: Sample) -> bytes:
-        views = extract(context.data.read(sample), is_mirrored=True)
-        return _file_bytes(_by_name(views), made_on(extract.network))
-
-    return work
+    views = mirrored_views(network := frozen(step.fine, context), step.settings.fine.pixels)
+    return lambda sample: _file_bytes(_by_name(views(context.data.read(sample))), made_on(network))
 
 
 def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
@@ -87,13 +81,13 @@ def _maps_bytes(maps: TwoStreamMaps, attributes: dict[str, Any]) -> bytes:
 
 def _file_bytes(maps: dict[str, Quantised], attributes: dict[str, Any]) -> bytes:
     arrays = {f"{name}/{k}": v for name, each in maps.items() for k, v in each._asdict().items()}
-    return features_bytes(arrays, **attributes)
+    return features_bytes({name: each.numpy() for name, each in arrays.items()}, **attributes)
 
 
 def _mapped(path: str) -> dict[str, Quantised]:
-    whole = np.memmap(path, np.int8, "r")
+    whole = np.memmap(path, np.int8, "c")  # Torch takes no array that is read-only.
     return {
-        name: Quantised(np.ndarray(shape, np.int8, whole, offset), steps)
+        name: Quantised(*map(torch.from_numpy, (np.ndarray(shape, np.int8, whole, offset), steps)))
         for name, (offset, shape, steps) in _layout(path)[0].items()
     }
 

@@ -59,7 +59,7 @@ def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, m
     own = rcnn_json(*project.arguments("-rpn"), "--cache", project.cache, *two_stream(project))
     lender = shutil.copytree(f"{project.out}-rpn/model", tmp_path / "lender")
     with monkeypatch.context() as patch:
-        patch.delattr("rcnn.modeling.two_stream.extraction.TwoStreamExtractor.__call__")
+        patch.delattr("rcnn.modeling.two_stream.extraction.TwoStreams.forward")
         borrowed = project.run("evaluate", *sets("propose.method=rpn", f"propose.file={lender}"))
     assert borrowed["reports"]["propose"]["val"]["all"] == own["reports"]["propose"]["val"]["all"]
     shutil.rmtree(lender)

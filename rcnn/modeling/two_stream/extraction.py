@@ -1,16 +1,15 @@
-"""Running the two frozen backbones on an image of any size, in tiles."""
+"""The two frozen backbones, which turn images of any size into maps, tile by tile."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from rcnn.arrays import Array, Pixels
-from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.arrays import Pixels
+from rcnn.modeling.frozen_backbone import FrozenBackbone, refuse_overflow
 from rcnn.modeling.two_stream.maps import (
     CELL,
     SCALE_STEP,
@@ -54,84 +53,106 @@ def _snapped(image_hw: tuple[int, ...], pixels: float, stride: int) -> tuple[int
     return height, width
 
 
-def resized(image: Pixels, new_hw: tuple[int, int]) -> Pixels:
-    """Resize bilinearly with antialiasing, which ONNX can do too."""
-    planes = torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
+def as_batch(image: Pixels, device: torch.device) -> Tensor:
+    """Return a (1, H, W, 3) tensor of the image on that device."""
+    return torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].to(device)
+
+
+def resized(images: Tensor, new_hw: tuple[int, int]) -> Tensor:
+    """Resize (B, H, W, 3) images bilinearly with antialiasing, which ONNX can do too."""
+    planes = images.permute(0, 3, 1, 2)
+    planes = planes if planes.is_cpu else planes.float()  # Only a CPU resizes bytes.
     planes = functional.interpolate(planes, new_hw, mode="bilinear", antialias=True)
-    return planes[0].permute(1, 2, 0).numpy()
+    return planes.permute(0, 2, 3, 1)
 
 
-class FineExtractor:
-    """Makes an image's views. All its work runs on the threads of `host`, by default its own."""
+class Stream(nn.Module):
+    """A frozen backbone that runs on each tile, and joins the tiles' cores into whole maps."""
 
-    def __init__(
-        self, network: FrozenBackbone, pixels: int, host: FrozenBackbone | None = None
-    ) -> None:
-        self.network, self._pixels, self._host = network, pixels, host or network
-        self._maps = partial(network.backbone.at_strides, strides=STRIDES)
-        self(np.zeros((1, 1, 3), np.uint8))  # This refuses a network that lacks those maps.
+    gains: Tensor
+    shifts: Tensor
 
-    def __call__(self, image: Pixels, is_mirrored: bool = False) -> list[View]:
-        views = []
-        for scale, input_hw in enumerate(fine_sizes(image.shape, self._pixels)):
-            image = self._host.run(partial(resized, image, input_hw))
-            shown = image[:, ::-1] if is_mirrored else image
-            maps = _in_tiles(self._host, self.network, self._maps, shown, CELL, FINE_TILES)
-            views.append(View(maps, scale, is_mirrored))
-        return views
+    def __init__(self, frozen: FrozenBackbone, cell: int, side_and_margin: tuple[int, int]) -> None:
+        super().__init__()
+        self.backbone, self.cell, self._tiling = frozen.backbone, cell, side_and_margin
+        self._dtype, self._precision = frozen.dtype, frozen.precision
+        self.register_buffer("gains", torch.from_numpy(frozen.normalise.gains))
+        self.register_buffer("shifts", torch.from_numpy(frozen.normalise.shifts))
+
+    def maps(self, inputs: Tensor) -> Sequence[Tensor]:
+        """Return the (B, C, H, W) maps of normalised (B, 3, H, W) inputs."""
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> list[Sequence[Quantised]]:
+        """Return each image's maps, for (B, H, W, 3) pixels whose sides are whole cells."""
+        plan = tiles((images.shape[1] // self.cell, images.shape[2] // self.cell), *self._tiling)
+        in_a_row = sum(tile.core[1] == 0 for tile in plan)
+        by_map = zip(*(self._cores(images, tile) for tile in plan), strict=True)
+        return list(zip(*(self._joined(pieces, in_a_row) for pieces in by_map), strict=True))
+
+    def _cores(self, images: Tensor, tile: Tile) -> list[Tensor]:
+        (left, top, right, _), core = tile.whole, tile.core
+        within = core[0] - left, core[1] - top, core[2] - left, core[3] - top
+        inputs = images[:, *slices(tile.whole, self.cell)] * self.gains + self.shifts
+        maps = self.maps(inputs.permute(0, 3, 1, 2).to(self._dtype))
+        cores = (m[..., *slices(within, m.shape[3] // (right - left))] for m in maps)
+        return [each.permute(0, 2, 3, 1).half() for each in cores]
+
+    def _joined(self, pieces: Sequence[Tensor], in_a_row: int) -> list[Quantised]:
+        largest = torch.stack([each.float().abs().amax((1, 2)) for each in pieces]).amax(0)
+        refuse_overflow(largest, self._precision)
+        steps = largest.clamp(1e-6) / 127
+        rounded = [(each / steps[:, None, None]).round().to(torch.int8) for each in pieces]
+        rows = [torch.cat(rounded[n : n + in_a_row], 2) for n in range(0, len(pieces), in_a_row)]
+        return list(map(Quantised, torch.cat(rows, 1), steps))
 
 
-class TwoStreamExtractor:
-    """Makes all the maps that detection needs."""
+class SemanticStream(Stream):
+    """One map, in which each cell is normalised so that one learning rate suits every backbone."""
 
-    def __init__(self, network: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
-        self.network, self._pixels = network, settings.maps.pixels
-        self._layer = settings.features.layer
-        self._views = FineExtractor(fine, settings.fine.pixels, network)
-        self._stride = network.call(network.backbone.stride, self._layer)
+    def __init__(self, frozen: FrozenBackbone, layer: str) -> None:
+        super().__init__(frozen, frozen.call(frozen.backbone.stride, layer), SEMANTIC_TILES)
+        self._layer = layer
 
-    def __call__(self, image: Pixels) -> TwoStreamMaps:
-        network, views = self.network, self._views(image)
-        input_hw = semantic_size(views[0].input_hw, self._pixels, self._stride)
-        small = network.run(partial(resized, image, input_hw))
-        (semantic,) = _in_tiles(network, network, self._map, small, self._stride, SEMANTIC_TILES)
-        return TwoStreamMaps(image.shape[:2], semantic, views)
-
-    def _map(self, pixels: Tensor) -> list[Tensor]:
-        """Normalise each cell, so that one learning rate suits every backbone."""
-        cells = self.network.backbone.maps(pixels, [self._layer])[0].permute(0, 2, 3, 1)
+    def maps(self, inputs: Tensor) -> Sequence[Tensor]:
+        cells = self.backbone.maps(inputs, [self._layer])[0].permute(0, 2, 3, 1)
         return [functional.layer_norm(cells, cells.shape[3:]).permute(0, 3, 1, 2)]
 
 
-def _in_tiles(
-    host: FrozenBackbone,
-    network: FrozenBackbone,
-    maps_of: Callable[[Tensor], Sequence[Tensor]],
-    image: Pixels,
-    cell: int,
-    side_and_margin: tuple[int, int],
-) -> list[Quantised]:
-    """Run `maps_of` on each tile of the image, and join the tiles' cores into whole maps."""
+class FineStream(Stream):
+    """A map at each of the `STRIDES`."""
 
-    def core_maps(tile: Tile) -> list[Array]:
-        (left, top, right, _), core = tile.whole, tile.core
-        within = core[0] - left, core[1] - top, core[2] - left, core[3] - top
-        pixels = torch.from_numpy(network.normalise(image[slices(tile.whole, cell)]))
-        with torch.inference_mode():
-            batches = maps_of(network.upload(pixels[None].permute(0, 3, 1, 2)))
-            maps = (each[0].permute(1, 2, 0) for each in batches)
-            return [network.to_half(m[slices(within, m.shape[1] // (right - left))]) for m in maps]
+    def __init__(self, frozen: FrozenBackbone, pixels: int) -> None:
+        super().__init__(frozen, CELL, FINE_TILES)
+        self._pixels = pixels
+        probe = torch.zeros(1, 3, MIN_CELLS * CELL, MIN_CELLS * CELL)
+        frozen.run(lambda: self.maps(frozen.upload(probe)))  # This refuses a network without them.
 
-    plan = tiles((image.shape[0] // cell, image.shape[1] // cell), *side_and_margin)
-    in_a_row = sum(tile.core[1] == 0 for tile in plan)
-    by_map = zip(*host.map(core_maps, plan), strict=True)
-    return [_quantised(pieces, in_a_row) for pieces in by_map]
+    def maps(self, inputs: Tensor) -> Sequence[Tensor]:
+        return self.backbone.at_strides(inputs, STRIDES)
+
+    def views(self, images: Tensor, is_mirrored: bool = False) -> tuple[list[list[View]], Tensor]:
+        """Return each image's view at each scale, and the images at the finest one."""
+        pyramid, by_scale = [images], []
+        for scale, input_hw in enumerate(fine_sizes(images.shape[1:], self._pixels)):
+            pyramid.append(shown := resized(pyramid[-1], input_hw))
+            by_image = self(shown.flip(2) if is_mirrored else shown)
+            by_scale.append([View(maps, scale, is_mirrored) for maps in by_image])
+        return [list(views) for views in zip(*by_scale, strict=True)], pyramid[1]
 
 
-def _quantised(pieces: Sequence[Array], in_a_row: int) -> Quantised:
-    halves = [torch.from_numpy(each) for each in pieces]
-    largest = torch.stack([each.float().abs().amax((0, 1)) for each in halves]).amax(0)
-    steps = largest.clamp(1e-6) / 127
-    whole = [(each / steps).round().to(torch.int8).numpy() for each in halves]
-    rows = [np.hstack(whole[n : n + in_a_row]) for n in range(0, len(whole), in_a_row)]
-    return Quantised(np.vstack(rows), steps.numpy())
+class TwoStreams(nn.Module):
+    """Makes all the maps that detection needs."""
+
+    def __init__(self, semantic: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
+        super().__init__()
+        self.semantic = SemanticStream(semantic, settings.features.layer)
+        self.fine, self._pixels = FineStream(fine, settings.fine.pixels), settings.maps.pixels
+        semantic.call(self.to, semantic.device)
+
+    def forward(self, images: Tensor) -> list[TwoStreamMaps]:
+        """Take (B, H, W, 3) RGB bytes."""
+        views, finest = self.fine.views(images)
+        input_hw = semantic_size(views[0][0].input_hw, self._pixels, self.semantic.cell)
+        by_image = zip(self.semantic(resized(finest, input_hw)), views, strict=True)
+        return [TwoStreamMaps(images.shape[1:3], semantic, own) for (semantic,), own in by_image]

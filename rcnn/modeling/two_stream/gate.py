@@ -35,6 +35,5 @@ class Gate(nn.Module):
 
     def forward(self, appearances: Tensor) -> Tensor:
         """Return the logarithm of the factor on each score, for (N, C) appearances."""
-        with torch.autocast(appearances.device.type, enabled=False):
-            nearest = (functional.normalize(appearances) @ self.prototypes.T).amax(1)
+        nearest = (functional.normalize(appearances) @ self.prototypes.T).amax(1)
         return -functional.softplus((self.cut - nearest) / SOFTNESS)

@@ -1,45 +1,19 @@
 """The neck, which merges the two streams into the pyramids that the RPN and the heads share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rcnn.arrays import Array
 from rcnn.modeling.layers import on_maps
 from rcnn.modeling.neck import residual_block
-from rcnn.modeling.two_stream.maps import CELL, STRIDES, Window
+from rcnn.modeling.two_stream.maps import CELL, STRIDES
+from rcnn.modeling.two_stream.windows import Windows
 from rcnn.ops.level_pooling import Levels, halvings
 
 LEVELS = 4
-
-
-class Windows(NamedTuple):
-    """A batch of windows as (B, H, W, C) maps, which are padded at the right and the bottom."""
-
-    semantic: Tensor
-    fine: Sequence[Tensor]
-    sizes: Tensor  # (B, 2) each window's own width and height in pixels
-
-    @classmethod
-    def of(cls, windows: Sequence[Window]) -> Self:
-        fine = [_padded(maps) for maps in zip(*(each.fine for each in windows), strict=True)]
-        sizes = torch.tensor([each.semantic.shape[1::-1] for each in windows]) * float(CELL)
-        return cls(_padded([each.semantic for each in windows]), fine, sizes)
-
-    def to(self, device: torch.device) -> "Windows":
-        fine = [each.to(device) for each in self.fine]
-        return Windows(self.semantic.to(device), fine, self.sizes.to(device))
-
-
-def _padded(maps: Sequence[Array]) -> Tensor:
-    batch = np.zeros((len(maps), *np.max([each.shape for each in maps], 0)), np.float32)
-    for place, each in zip(batch, maps, strict=True):
-        place[: each.shape[0], : each.shape[1]] = each
-    return torch.from_numpy(batch)
 
 
 class Pyramids(NamedTuple):

@@ -1,7 +1,7 @@
 """Fast R-CNN on windows of two-stream maps, which with an RPN is Faster R-CNN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -14,8 +14,10 @@ from rcnn.modeling.rpn import kept_by_nms
 from rcnn.modeling.two_stream.box_head import TwoStreamBoxHead, appearance
 from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.modeling.two_stream.gate import Gate
+from rcnn.modeling.two_stream.maps import TwoStreamMaps
 from rcnn.modeling.two_stream.neck import Pyramids, TwoStreamNeck
 from rcnn.modeling.two_stream.rpn import CentreRPN
+from rcnn.modeling.two_stream.windows import Window, Windows, covering
 from rcnn.settings import Settings
 
 MARK = "gate.cut"  # Only this network has a tensor of that name.
@@ -69,8 +71,43 @@ class TwoStreamRCNN(nn.Module):
             network.gate = Gate(*tensors["gate.prototypes"].shape)
         return load_trained(network, network.head.hidden, tensors)
 
-    def propose(self, pyramids: Pyramids) -> Regions:
-        """Return the RPN's proposals in a batch of one window."""
+    def propose(self, maps: TwoStreamMaps) -> Tensor:
+        """Return the RPN's (N, 4) proposals in the photo's pixels, best first."""
+
+        def in_window(window: Window, pyramids: Pyramids) -> tuple[Tensor, ...]:
+            boxes, objectness = self._proposals(window, pyramids)
+            return window.to_photo(boxes), objectness
+
+        boxes, objectness = self._in_windows(in_window, maps)
+        return boxes[objectness.argsort(descending=True, stable=True)]
+
+    def forward(self, maps: TwoStreamMaps, proposals: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Score an image's (N, 4) proposals or else the RPN's, and return the columns of `Scored`.
+
+        There is a row for each box and class above `detect.min_probability`, in no order.
+        """
+
+        def in_window(window: Window, pyramids: Pyramids) -> tuple[Tensor, ...]:
+            if proposals is None:
+                regions = self._proposals(window, pyramids).some(self.settings.propose.first)
+            else:
+                given = window.from_photo(proposals)
+                regions = Regions(given, given.new_zeros(len(given))).some(
+                    window.answers_for(given)
+                )
+            boxes, scores, classes, before, first_scores = self._scored(pyramids, regions)
+            return window.to_photo(boxes), scores, classes, window.to_photo(before), first_scores
+
+        return self._in_windows(in_window, maps)
+
+    def _in_windows(
+        self, work: Callable[[Window, Pyramids], tuple[Tensor, ...]], maps: TwoStreamMaps
+    ) -> tuple[Tensor, ...]:
+        """Do the work in one window at a time, and join each of the columns that it gives."""
+        found = (work(window, self.neck(Windows.of([window]))) for window in covering(maps))
+        return tuple(map(torch.cat, zip(*found, strict=True)))
+
+    def _proposals(self, window: Window, pyramids: Pyramids) -> Regions:
         assert self.rpn
         guesses = self.rpn(pyramids.maps)
         ranks = guesses.ranks[0]
@@ -79,13 +116,10 @@ class TwoStreamRCNN(nn.Module):
         index = index[guesses.logits[0, index].argsort(descending=True, stable=True)]
         boxes = clipped(guesses.boxes(index[None]), pyramids.sizes)[0]
         found = Regions(boxes, functional.logsigmoid(guesses.logits[0, index]))
-        return found.some(kept_by_nms(boxes, self.settings.rpn.nms))
+        found = found.some(kept_by_nms(boxes, self.settings.rpn.nms))
+        return found.some(window.answers_for(found.boxes))
 
-    def forward(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
-        """Score the regions of a batch of one window, and return the columns of `Scored`.
-
-        There is a row for each box and class above `detect.min_probability`, in no order.
-        """
+    def _scored(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
         rules, prior = self.settings.detect, OBJECTNESS_POWER * regions.objectness[:, None]
         least = math.log(rules.min_probability) if rules.min_probability else -math.inf
         scores, boxes = self.head(pyramids, regions.boxes[None])

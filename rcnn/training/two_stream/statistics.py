@@ -34,12 +34,16 @@ def sampled_cells(examples: Sequence[Example]) -> list[Tensor]:
         maps = example.read().views[0].maps
         places = (random.integers(m.values.shape[:2], size=(SAMPLED_CELLS, 2)).T for m in maps)
         found.append([m.floats(tuple(index)) for m, index in zip(maps, places, strict=True)])
-    return [torch.from_numpy(np.vstack(each)) for each in zip(*found, strict=True)]
+    return [torch.cat(each) for each in zip(*found, strict=True)]
 
 
-def prototypes(examples: Sequence[Example], objects: Sequence[Objects]) -> tuple[Tensor, Tensor]:
+def prototypes(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
     """Return some objects' (N, C) appearances and their images' numbers. The classes take turns."""
-    by_class, by_image = defaultdict(list), defaultdict(list)
+    objects, by_class, by_image = (
+        [e.objects() for e in examples],
+        defaultdict(list),
+        defaultdict(list),
+    )
     pairs = [(image, row) for image, each in enumerate(objects) for row in range(len(each.boxes))]
     for image, row in np.random.default_rng(0).permutation(pairs).tolist():
         by_class[objects[image].classes[row]].append((image, row))
@@ -50,7 +54,7 @@ def prototypes(examples: Sequence[Example], objects: Sequence[Objects]) -> tuple
 
 
 def _appearances(maps: TwoStreamMaps, boxes: Array) -> Tensor:
-    semantic = torch.from_numpy(maps.semantic.floats())
+    semantic = maps.semantic.floats()
     placed = scaled(boxes, maps.image_hw, (len(semantic) * CELL, semantic.shape[1] * CELL))
     levels = Levels(halvings(semantic[None], LEVELS), CELL)
     return appearance(levels, torch.from_numpy(placed)[None])[0]

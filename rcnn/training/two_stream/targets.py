@@ -11,8 +11,9 @@ from torch import Tensor
 from rcnn.arrays import Array, Boxes
 from rcnn.modeling.two_stream.rpn import LEVEL_STRIDES, TYPICAL_CELLS
 from rcnn.ops.boxes import areas, as_boxes, centres, sides
+from rcnn.ops.padding import padded
 from rcnn.settings.learning import Train
-from rcnn.training.two_stream.windows import Lesson
+from rcnn.training.two_stream.lessons import Lesson
 
 NEIGHBOURS = np.mgrid[-1:2, -1:2].reshape(2, 9).T
 # A positive cell's weight is a Gaussian of its distance from the object's centre, in shares of the
@@ -47,9 +48,9 @@ class Targets(NamedTuple):
 def batch_targets(
     lessons: Sequence[Lesson], class_weights: Array, train: Train, random: Generator
 ) -> Targets:
-    padded_hw = np.max([each.input_hw for each in lessons], 0)
+    padded_hw = np.max([each.window.input_hw for each in lessons], 0)
     rows = (_targets(each, padded_hw, class_weights, train, random) for each in lessons)
-    return Targets(*map(_stacked, zip(*rows, strict=True)))
+    return Targets(*(padded([*map(torch.tensor, each)]) for each in zip(*rows, strict=True)))
 
 
 def jittered_count(train: Train) -> int:
@@ -111,17 +112,10 @@ def _targets(
         *(cells, boxes[owners], weights, regions),
         *(_jittered(edge_objects, EDGE_JITTER, random), edge_objects),
         np.full(EDGE_BOXES, min(len(boxes) / FULL_WINDOW, 1) ** 0.5, np.float32),
-        np.array([lesson.is_mirrored], np.float32),
+        np.array([lesson.window.view.is_mirrored], np.float32),
     )
 
 
 def _jittered(boxes: Boxes, deviations: tuple[float, float], random: Generator) -> Boxes:
     shares = random.normal(size=boxes.shape) * random.uniform(*deviations, (len(boxes), 1))
     return as_boxes(boxes + np.tile(sides(boxes), 2) * shares.clip(-MOST_JITTER, MOST_JITTER))
-
-
-def _stacked(rows: Sequence[Array]) -> Tensor:
-    batch = np.zeros((len(rows), max(1, *map(len, rows)), *rows[0].shape[1:]), rows[0].dtype)
-    for place, row in zip(batch, rows, strict=True):
-        place[: len(row)] = row
-    return torch.from_numpy(batch)

@@ -10,14 +10,14 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from rcnn.modeling.layers import SeededDropout, seeded
-from rcnn.modeling.two_stream.neck import Windows
 from rcnn.modeling.two_stream.network import TwoStreamRCNN, clipped
+from rcnn.modeling.two_stream.windows import Windows
 from rcnn.settings import Settings
 from rcnn.training.gradients import Part, Rank
 from rcnn.training.sampling import Example, image_at, repeated
 from rcnn.training.two_stream import losses, statistics
+from rcnn.training.two_stream.lessons import draw_lesson
 from rcnn.training.two_stream.targets import Targets, batch_targets, jittered_count
-from rcnn.training.two_stream.windows import draw_lesson
 
 IN_A_PART = 2  # Windows go through the network in such batches, which a CPU runs side by side.
 # `train.min_steps=auto` grows with the square root of the number of objects, within these limits.
@@ -37,17 +37,15 @@ class TwoStreamTask:
         self, examples: Sequence[Example], classes: int, settings: Settings, has_rpn: bool
     ) -> None:
         self._train = train = settings.train
-        objects = {example.name: example.objects() for example in examples}
-        shown = [example for example in examples if example.repeats]
-        self._examples = repeated(examples)
-        self._class_weights = statistics.class_weights([*objects.values()], classes)
-        wanted = STEPS_PER_ROOT * math.sqrt(sum(len(each.boxes) for each in objects.values()))
+        objects, self._examples = [example.objects() for example in examples], repeated(examples)
+        self._class_weights = statistics.class_weights(objects, classes)
+        wanted = STEPS_PER_ROOT * math.sqrt(sum(len(each.boxes) for each in objects))
         self.steps = train.steps(len(examples), train.images, int(np.clip(wanted, *AUTO_STEPS)))
         self.parts_per_step = math.ceil(train.images / IN_A_PART)
 
-        # These use no labels, and so are the same whether or not some images are held out.
+        # The cells use no labels, and so are the same whether or not some images are held out.
         cells = statistics.sampled_cells(examples)
-        appearances, images = statistics.prototypes(shown, [objects[e.name] for e in shown])
+        appearances, images = statistics.prototypes([each for each in examples if each.repeats])
         channels = [each.shape[1] for each in (appearances, *cells)]
         with seeded(train.seed):
             self._layers = TwoStreamRCNN(channels, classes, settings.head.width, settings, has_rpn)

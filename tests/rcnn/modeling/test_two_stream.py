@@ -7,14 +7,14 @@ from torch.nn import functional
 from torchvision import ops
 
 from rcnn.data.facts import Facts, choose_detail
-from rcnn.inference.two_stream import CORE, MARGIN, Place
 from rcnn.modeling.two_stream.extraction import fine_sizes, semantic_size
 from rcnn.modeling.two_stream.gate import Gate
 from rcnn.modeling.two_stream.maps import CELL, STRIDES, Quantised, TwoStreamMaps, View
 from rcnn.modeling.two_stream.rpn import CentreRPN
+from rcnn.modeling.two_stream.windows import Window, covering
 from rcnn.ops.boxes import as_boxes, centres, from_centres, generalised_iou, sides
 from rcnn.ops.level_pooling import Levels, grid_spots, halvings
-from rcnn.ops.tiles import slices, tiles
+from rcnn.ops.tiles import Tile, slices, tiles
 from rcnn.training.muon import orthogonalised
 from rcnn.training.two_stream.targets import positive_cells
 from tests.helpers import random_boxes
@@ -22,7 +22,7 @@ from tests.helpers import random_boxes
 
 def random_map(height, width, channels=3):
     values = np.random.default_rng(height).integers(-127, 128, (height, width, channels), np.int8)
-    return Quantised(values, np.linspace(0.01, 0.02, channels, dtype=np.float32))
+    return Quantised(torch.from_numpy(values), torch.linspace(0.01, 0.02, channels))
 
 
 def view_of(input_hw, scale=0, is_mirrored=False):
@@ -61,13 +61,13 @@ def test_giou_is_torchvisions():
 def test_a_window_is_a_crop_of_the_resized_semantic_map(semantic_hw, is_mirrored):
     view = view_of((12 * CELL, 16 * CELL), 0, is_mirrored)
     maps = TwoStreamMaps((300, 400), random_map(*semantic_hw), [view])
-    planes = torch.from_numpy(maps.semantic.floats()).permute(2, 0, 1)[None]
+    planes = maps.semantic.floats().permute(2, 0, 1)[None]
     whole = functional.interpolate(planes, (12, 16), mode="bilinear", antialias=True)[0]
     whole = whole.permute(1, 2, 0).numpy()[:, :: -1 if is_mirrored else 1]
     for cells in ((0, 0, 16, 12), (3, 2, 8, 12), (15, 0, 16, 1)):
-        window = maps.window(view, cells)
-        np.testing.assert_allclose(window.semantic, whole[slices(cells)], atol=1e-4)
-        assert (window.fine[0] == view.maps[0].floats()[slices(cells, 4)]).all()
+        window = Window(maps, view, Tile(cells, cells))
+        np.testing.assert_allclose(window.semantic(), whole[slices(cells)], atol=1e-4)
+        assert (window.fine()[0] == view.maps[0].floats()[slices(cells, 4)]).all()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_every_object_of_a_large_image_lies_whole_in_a_window_that_answers_for_i
     maps, lengths = TwoStreamMaps(image_hw, None, views), np.geomspace(8, 4900, 2000)[:, None]
     corners = random.random((2000, 2)) * (image_hw[::-1] - lengths)
     boxes, finders = as_boxes(np.hstack([corners, corners + lengths])), np.zeros(2000, int)
-    for place in (Place(maps, v, t) for v in views for t in tiles(v.grid_hw, CORE, MARGIN)):
+    for place in covering(maps):
         own = place.answers_for(placed := place.from_photo(boxes))
         size = sides(as_boxes(place.tile.whole)) * CELL
         assert (placed[own, :2] >= 0).all() and (placed[own, 2:] <= size + 0.01).all()

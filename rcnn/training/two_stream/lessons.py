@@ -7,9 +7,10 @@ from numpy.random import Generator
 
 from rcnn.arrays import Array, Boxes
 from rcnn.data.labels import Objects
-from rcnn.modeling.two_stream.maps import CELL, TwoStreamMaps, View, Window
-from rcnn.ops.boxes import areas, as_boxes, clip, sides
-from rcnn.ops.tiles import Cells
+from rcnn.modeling.two_stream.maps import CELL, TwoStreamMaps, View
+from rcnn.modeling.two_stream.windows import Window
+from rcnn.ops.boxes import areas, clip, sides
+from rcnn.ops.tiles import Cells, Tile
 
 CELLS = 20  # A window has this many a side, unless its object needs more or the view has fewer.
 ROOM = 1.3  # It is at least this many times as wide and as high as its object.
@@ -24,12 +25,6 @@ class Lesson(NamedTuple):
     window: Window
     objects: Objects
     proposals: Boxes | None
-    is_mirrored: bool
-
-    @property
-    def input_hw(self) -> tuple[int, int]:
-        height, width = self.window.semantic.shape[:2]
-        return height * CELL, width * CELL
 
 
 def draw_lesson(
@@ -41,13 +36,12 @@ def draw_lesson(
 ) -> Lesson:
     """Cut a random window from a random view, favouring the objects of the heavier classes."""
     view, cells = _place(maps, objects, class_weights, random)
-    window, origin = maps.window(view, cells), as_boxes(cells[:2] * 2) * CELL
-    input_hw = (cells[3] - cells[1]) * CELL, (cells[2] - cells[0]) * CELL
+    window = Window(maps, view, Tile(cells, cells))
 
     def shown(boxes: Boxes) -> tuple[Boxes, Array]:
         """Return the part of each box that the window shows, and whether that is to be found."""
-        whole = view.placed(boxes, maps.image_hw) - origin
-        part = clip(whole, input_hw)
+        whole = window.from_photo(boxes)
+        part = clip(whole, window.input_hw)
         is_visible = (areas(part) > LEAST_VISIBLE * areas(whole)) & (sides(part).min(1) > 0.5)
         return part, is_visible & (sides(whole).max(1) <= view.longest_side)
 
@@ -57,7 +51,7 @@ def draw_lesson(
     if proposals is not None:
         proposals, kept = shown(proposals)
         proposals = proposals[kept]
-    return Lesson(window, objects, proposals, view.is_mirrored)
+    return Lesson(window, objects, proposals)
 
 
 def _place(
