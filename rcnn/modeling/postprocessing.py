@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rcnn.arrays import Array, Boxes, Values
-from rcnn.ops.nms import nms, vote
+from rcnn.ops.nms import nms, overlap_with_better, vote
 from rcnn.settings import Detect
 
 CERTAIN = -1e-7  # A softmax in float32 cannot tell a higher log-probability from 0.
@@ -96,8 +96,8 @@ def rescore(
 
 
 def per_class_nms(scored: Scored, rules: Detect) -> Candidates:
-    """Apply NMS and box voting within each class, then the per-class and per-image caps."""
-    boxes, scores, classes = scored.boxes.copy(), scored.scores, scored.classes
+    """Apply NMS, box voting and Soft-NMS within each class, and then the caps."""
+    boxes, scores, classes = scored.boxes.copy(), scored.scores.copy(), scored.classes
     nms_boxes = scored.proposals if rules.nms_first else scored.boxes
     kept = np.zeros(len(boxes), bool)
     for number in np.unique(classes):
@@ -105,6 +105,8 @@ def per_class_nms(scored: Scored, rules: Detect) -> Candidates:
         kept[own] = nms(nms_boxes[own], rules.nms)
         if rules.vote < 1:
             boxes[own][kept[own]] = vote(boxes[own], scores[own], kept[own], rules.vote)
+        if rules.soft_nms:
+            scores[own][kept[own]] -= rules.soft_nms * overlap_with_better(boxes[own][kept[own]])
     if rules.caps_after_nms:
         kept[kept] = _among_the_best(classes[kept], rules.candidates)
     if rules.per_image:

@@ -74,5 +74,5 @@ def kept_by_nms(ranked_boxes: Tensor, max_iou: float) -> Tensor:
     # Our kernel is several times quicker on a CPU, but a traced graph needs torchvision's.
     if ranked_boxes.is_cpu and not torch.compiler.is_compiling():
         return torch.from_numpy(nms(ranked_boxes.numpy(), max_iou))
-    ranks = torch.arange(len(ranked_boxes), device=ranked_boxes.device)
+    ranks = torch.arange(ranked_boxes.shape[0], device=ranked_boxes.device)
     return ops.nms(ranked_boxes, -ranks.float(), max_iou)

@@ -1,4 +1,4 @@
-"""Greedy non-maximum suppression, and box voting.
+"""Greedy non-maximum suppression, its soft kind, and box voting.
 
 NMS is numba rather than torchvision's so that stages that run no network never import torch.
 """
@@ -10,7 +10,7 @@ from rcnn.ops.boxes import iou
 from rcnn.runtime.jit import compiled
 
 VOTE_SHARPNESS = 2  # A box whose margin is higher by 1 has e² times the weight.
-VOTE_BLOCK = 128  # Boxes are refined this many at a time, so that the IoU matrix stays small.
+BLOCK = 128  # Boxes are compared this many at a time, so that the IoU matrix stays small.
 
 
 def nms(ranked_boxes: Boxes, max_iou: float) -> Array:
@@ -22,6 +22,15 @@ def nms(ranked_boxes: Boxes, max_iou: float) -> Array:
     return _survivors(np.ascontiguousarray(ranked_boxes.T, np.float32), np.float32(max_iou))
 
 
+def overlap_with_better(ranked_boxes: Boxes) -> Array:
+    """Return each box's highest IoU with an earlier one, for (N, 4) boxes sorted best first."""
+    found = [np.zeros(0, np.float32)]
+    for start in range(0, len(ranked_boxes), BLOCK):
+        ious = iou(ranked_boxes[start : start + BLOCK], ranked_boxes[: start + BLOCK])
+        found.append(np.tril(ious, start - 1).max(1))
+    return np.concatenate(found)
+
+
 def vote(boxes: Boxes, margins: Array, kept: Array, min_iou: float) -> Boxes:
     """Return each kept box as the weighted mean of all boxes with an IoU above `min_iou` with it.
 
@@ -30,7 +39,7 @@ def vote(boxes: Boxes, margins: Array, kept: Array, min_iou: float) -> Boxes:
     """
     weights = np.exp(VOTE_SHARPNESS * margins.astype(np.float64))
     means = []
-    for block in np.array_split(boxes[kept], 1 + kept.sum() // VOTE_BLOCK):
+    for block in np.array_split(boxes[kept], 1 + kept.sum() // BLOCK):
         votes = (iou(block, boxes) > min_iou) * weights
         means.append(votes @ boxes / votes.sum(1, keepdims=True))
     return np.vstack(means).astype(np.float32)

@@ -44,8 +44,6 @@ def _of_fast_rcnn(settings: Settings) -> Iterator[str]:
         yield "Fast R-CNN trains its backbone by train.unfreeze, not finetune.enabled"
     if settings.trains_rpn and settings.rpn.schedule == "joint" and head.targets == "measured":
         yield "With an RPN, head.targets=measured needs rpn.schedule=alternating"
-    if features.layer != "fc7" and max(settings.detect.svd, default=0) >= head.width:
-        yield f"The ranks in detect.svd must be below head.width, {head.width}"
 
 
 def _of_linear_heads(settings: Settings) -> Iterator[str]:

@@ -245,6 +245,9 @@ class Detect(Section):
     nms: Fraction = setting(
         0.3, "NMS drops a box that has more IoU with a better one of its class."
     )
+    soft_nms: NotNegative = setting(
+        0.0, "A kept box's margin or log-probability falls by this times its IoU with a better one."
+    )
     nms_first: bool = setting(False, "Suppress before regressing instead of after.")
     rescore: bool = setting(
         False, "With maps: average each box's score with the one where regression put it."
@@ -268,7 +271,9 @@ class Detect(Section):
         0, "The most detections (max_det) in an image, of all classes; 0 for no limit."
     )
     svd: Ranks = setting(
-        (), "Fast R-CNN's truncated SVD: a rank for one layer or both, `1024,256`; 0 for none."
+        (),
+        "Fast R-CNN's truncated SVD: a rank for one layer or both, `1024,256`. A rank of 0, or of "
+        "`head.width` or more, leaves its layer whole.",
     )
 
 

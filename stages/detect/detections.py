@@ -19,7 +19,14 @@ from rcnn.modeling.svd import truncated
 from rcnn.runtime.parallel import thread_map
 from rcnn.training.calibration import SOFTMAX_PRIOR, SVM_PRIOR, TWO_STREAM_PRIOR, calibrate
 from stages.cache.store import arrays_bytes
-from stages.detect.steps import Calibration, ImageDetections, LinearScores, Scores, TruncatedSvd
+from stages.detect.steps import (
+    Calibration,
+    ImageDetections,
+    LinearScores,
+    Scores,
+    TruncatedSvd,
+    TwoStreamScores,
+)
 from stages.engine.context import Context
 from stages.engine.records import Step, Worker
 
@@ -79,6 +86,6 @@ def fit_sigmoids(step: Calibration, context: Context) -> list[bytes]:
             "Label more scenes to make them reliable."
         )
     images = thread_map(detections_and_labels, samples, context.hardware.workers)
-    softmax_prior = TWO_STREAM_PRIOR if "fine.width" in step.settings else SOFTMAX_PRIOR
+    softmax_prior = TWO_STREAM_PRIOR if isinstance(step.scores, TwoStreamScores) else SOFTMAX_PRIOR
     prior = SVM_PRIOR if method == "svm" else softmax_prior
     return [arrays_bytes(named_tensors(sigmoids=calibrate(images, context.data.classes, prior)))]

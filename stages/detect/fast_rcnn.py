@@ -14,7 +14,7 @@ def worker(step: FastRCNNScores, context: Context) -> Worker:
     maps_of = step.maps.reader(context)
 
     def work(sample: Sample) -> bytes:
-        given = None if "rpn.nms" in step.settings else step.proposals.read(context, sample)
+        given = None if step.runs_rpn else step.proposals.read(context, sample)
         return arrays_bytes(network.score(maps_of(sample), given)._asdict())
 
     return work

@@ -14,7 +14,7 @@ from stages.propose.steps import TopProposals
 
 RANKING = "detect.candidates", "detect.caps_after_nms"
 SCORING = *RANKING, "detect.rescore", "detect.min_probability"
-NMS = *RANKING, "detect.nms", "detect.nms_first", "detect.vote", "detect.per_image"
+NMS = *RANKING, *(f"detect.{key}" for key in ("nms", "soft_nms", "nms_first", "vote", "per_image"))
 CALIBRATION_IMAGES = 600  # That is plenty for two numbers a class.
 IN_FOLDS = Split(
     lambda d: [d.train[n] for n in hashed_subset(d.complete_numbers, CALIBRATION_IMAGES)]
@@ -46,13 +46,14 @@ class FastRCNNScores(Step):
     proposals: TopProposals
     head: list[Step]
     split: Split = TEST
+    runs_rpn: bool = False  # If set, it proposes again, because the objectness counts in a score.
     reads: ClassVar[tuple[str, ...]] = *SCORING, *ARCHITECTURE
     files, per_image, runs_network = ("scored.safetensors",), True, True
     worker = deferred("stages.detect.fast_rcnn.worker")
 
 
 class TwoStreamScores(FastRCNNScores):
-    """The same from two streams. An RPN of its own runs again, since its objectness counts too."""
+    """The same from two streams."""
 
     reads = *FastRCNNScores.reads, "rpn.nms", "propose.top"
 
@@ -76,7 +77,7 @@ class Calibration(Step):
     settings: Settings
     scores: Scores
     split: Split
-    reads = *NMS, "head.method", "fine.width"
+    reads = *NMS, "head.method"
     files, sources, version = ("sigmoids.safetensors",), (LABELS, CLASSES), 2
     compute = deferred("stages.detect.detections.fit_sigmoids")
 

@@ -45,10 +45,10 @@ def parts(settings: Settings) -> Parts:
     stages += [] if given else [propose_stage("propose", top)]
     svd: list[Step] = [TruncatedSvd(own, final)] if own.detect.svd else []
     scoring = own.without("propose.top") if given else own
-    scores = TwoStreamScores(scoring, maps, top, svd or [final])
+    scores = TwoStreamScores(scoring, maps, top, svd or [final], runs_rpn=not given)
     parts = Parts(own, stages, top, semantic, scores, svd, fine_backbone=fine)
     if not (paused := final.resumes):
         return parts
     rois = proposals(paused, HELD_OUT)
-    held_out = TwoStreamScores(scoring, maps, rois, [paused], HELD_OUT)
+    held_out = replace(scores, proposals=rois, head=[paused], split=HELD_OUT)
     return calibrated(parts, held_out, svd if given else [*svd, rois.stored])

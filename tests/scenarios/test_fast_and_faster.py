@@ -209,7 +209,6 @@ def test_empty_images_slivers_and_specks_train(project, schedule):
     [
         ("train-svm", FAST, "no train-svm stage"),
         ("extract", [*FAST, *sets("train.unfreeze=1")], "no feature cache"),
-        ("all", [*FAST, *sets("detect.svd=1024,256")], "below head.width"),
         ("all", sets("propose.method=rpn"), "needs propose.file=MODEL"),
         ("all", [*FAST, *sets("pooling.grids=2,1")], "one of pooling.grids"),
         ("all", [*FAST, *sets("features.layer=fc7")], "Only AlexNet and VGG"),

@@ -17,6 +17,7 @@ from rcnn.ops.level_pooling import grid_spots
 GRID, CHANNELS, PROFILE_CHANNELS = 12, 24, 64
 SPOTS = grid_spots(GRID, 0.25)
 MIDDLE = slice(GRID // 3, -GRID // 3)
+SHARP = (SPOTS[1] - SPOTS[0]) / 2  # This is the mean deviation of an edge between two spots.
 PRIOR_DEVIATION = 0.15  # An edge is expected this near the rough box's, as a share of its side.
 
 
@@ -25,7 +26,7 @@ class Edges(NamedTuple):
 
     boxes: Tensor  # (B, N, 4) the distributions' means, in pixels
     log_probabilities: Tensor  # (B, N, 4, GRID) of the `SPOTS`
-    doubts: Tensor  # (B, N) the distributions' mean absolute deviation, as a share of the box
+    doubts: Tensor  # (B, N) how far the distributions spread beyond `SHARP`, as a share of the box
 
 
 class EdgeHead(nn.Module):
@@ -58,7 +59,7 @@ class EdgeHead(nn.Module):
         logits = (logits.float() - distances.square() / 2).view(*boxes.shape, GRID)
         chances = logits.softmax(3)
         means = (chances * spots).sum(3)
-        doubts = (chances * (spots - means[..., None]).abs()).sum(3).mean(2)
+        doubts = ((chances * (spots - means[..., None]).abs()).sum(3).mean(2) - SHARP).relu()
         return Edges(starts.tile(2) + lengths.tile(2) * means, logits.log_softmax(3), doubts)
 
 

@@ -27,7 +27,7 @@ SAME_BOX = 0.8  # Of rough boxes with more IoU than this, only the best is made 
 EDGE_PASSES, EDGE_BATCH = 2, 256
 # A score is the class's probability, times the objectness to this power, times e to the doubt
 # about the edges times this weight.
-OBJECTNESS_POWER, DOUBT_WEIGHT = 0.75, -10
+OBJECTNESS_POWER, DOUBT_WEIGHT = 1.0, -15
 
 
 class Regions(NamedTuple):
@@ -111,8 +111,8 @@ class TwoStreamRCNN(nn.Module):
         assert self.rpn
         guesses = self.rpn(pyramids.maps)
         ranks = guesses.ranks[0]
-        count = (ranks > LEAST_LOGIT).sum().clamp(LEAST_CANDIDATES).clamp(max=len(ranks))
-        index = ranks.topk(int(count)).indices
+        best = ranks.topk(min(LEAST_CANDIDATES, len(ranks))).indices
+        index = (ranks > LEAST_LOGIT).index_fill(0, best, True).nonzero()[:, 0]
         index = index[guesses.logits[0, index].argsort(descending=True, stable=True)]
         boxes = clipped(guesses.boxes(index[None]), pyramids.sizes)[0]
         found = Regions(boxes, functional.logsigmoid(guesses.logits[0, index]))
@@ -130,7 +130,9 @@ class TwoStreamRCNN(nn.Module):
         boxes, proposals = boxes[:, index], regions.boxes[index]
         scores = first_scores = first_scores[index]
 
-        batches = (self._tightened(pyramids, each) for each in boxes.split(EDGE_BATCH, 1))
+        # A traced graph has no count of boxes to divide by.
+        parts = [boxes] if torch.compiler.is_compiling() else boxes.split(EDGE_BATCH, 1)
+        batches = (self._tightened(pyramids, each) for each in parts)
         boxes, doubts = (torch.cat(each, 1) for each in zip(*batches, strict=True))
         if rules.rescore:
             scores = (scores + self.head(pyramids, boxes)[0][0, :, 1:] + prior[index]) / 2

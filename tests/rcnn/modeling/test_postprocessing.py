@@ -6,8 +6,8 @@ from rcnn.modeling.features.pooled import ImageMaps, PooledRegions
 from rcnn.modeling.features.regions import FeatureTable
 from rcnn.modeling.linear_head import Linear, LinearHead
 from rcnn.modeling.postprocessing import per_class_nms
-from rcnn.ops.boxes import as_boxes
-from rcnn.ops.nms import nms
+from rcnn.ops.boxes import as_boxes, iou
+from rcnn.ops.nms import nms, overlap_with_better
 from rcnn.settings import Pooling, Settings
 from tests.helpers import random_boxes
 
@@ -85,3 +85,17 @@ def test_the_cap_over_a_split_equals_the_papers_before_nms():
         expected += [(str(i), score) for score in scores[i, order][nms(boxes[i][order], 0.3)]]
     ids, found, _ = split_results(images, ["a"], mean_candidates=8)["a"]
     assert list(zip(ids, found, strict=True)) == expected
+
+
+def test_soft_nms_lowers_a_kept_box_by_its_overlap_with_a_better_kept_one():
+    boxes = [[0, 0, 10, 10], [1, 0, 10, 10], [5, 0, 15, 10], [13, 0, 25, 10], [50, 0, 60, 10]]
+    found = candidates(boxes, [3, 2.5, 2, 1.5, 1.25], nms=0.5, soft_nms=3, per_image=2)
+    assert found.scores == pytest.approx([3, 2.5, 2 - 3 / 3, 1.5 - 3 / 10, 1.25])
+    assert found.kept.tolist() == [True, False, False, False, True]
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_the_overlap_with_better_boxes_is_that_of_a_plain_loop(count):
+    boxes = random_boxes(np.random.default_rng(0), count)
+    expected = [iou(boxes[n, None], boxes[:n]).max(initial=0) for n in range(count)]
+    assert overlap_with_better(boxes).tolist() == expected
