@@ -31,7 +31,7 @@ SVM_PRIOR = Prior((4.0, 0.0), (0.2, 0.5))
 # foreground than an image's proposals hold.
 SOFTMAX_PRIOR = Prior((0.8, -1.0), (0.05, 0.15))
 # With two streams, a score is a product of several factors, and so is too low.
-TWO_STREAM_PRIOR = Prior((1.6, 2.0), (0.05, 0.15))
+TWO_STREAM_PRIOR = Prior((1.45, 1.75), (0.05, 0.15))
 DETECTOR_SPREAD = 0.4, 0.5
 
 

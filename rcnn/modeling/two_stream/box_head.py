@@ -13,7 +13,11 @@ from rcnn.ops.level_pooling import Levels, grid_spots
 from rcnn.ops.pyramid_pooling import bin_edges
 from rcnn.settings import Settings
 
-MERGED_SPOTS, INNER_SPOTS = grid_spots(4, 0.15), grid_spots(2, -0.1)
+MERGED_SPOTS, INNER_SPOTS, OUTER_SPOTS = (
+    grid_spots(4, 0.15),
+    grid_spots(2, -0.1),
+    grid_spots(3, 0.5),
+)
 CELL_SHARE = 0.7
 DELTA_SCALE = 0.2
 
@@ -38,6 +42,7 @@ class TwoStreamBoxHead(nn.Module):
         inputs += len(MERGED_SPOTS) ** 2 * settings.fine.width
         self.hidden = nn.ModuleList([nn.Linear(inputs, width), nn.Linear(width, width)])
         self.from_appearance = nn.Linear(frozen_channels, width)
+        self.from_surroundings = init_gaussian(nn.Linear(frozen_channels, width), 0.01)
         self.scores = init_gaussian(nn.Linear(width, classes + 1), 0.01)
         self.if_mirrored = init_gaussian(nn.Linear(width, classes + 1), 0)
         self.deltas = init_gaussian(nn.Linear(width, 4), 0.001)
@@ -54,6 +59,8 @@ class TwoStreamBoxHead(nn.Module):
         merged = pyramids.merged.pool(boxes, MERGED_SPOTS, CELL_SHARE)
         values = self.hidden[0](torch.cat([semantic.flatten(2), merged.flatten(2)], 2))
         values = values + self.from_appearance(appearance(pyramids.frozen_semantic, boxes))
+        surroundings = pyramids.frozen_semantic.pool(boxes, OUTER_SPOTS).mean((2, 3))
+        values = values + self.from_surroundings(surroundings)
         values = dropout(self.hidden[1](dropout(values.relu())).relu())
         logits = self.scores(values).float()
         if is_mirrored is not None:

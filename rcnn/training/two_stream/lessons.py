@@ -13,6 +13,7 @@ from rcnn.ops.boxes import areas, clip, sides
 from rcnn.ops.tiles import Cells, Tile
 
 CELLS = 20  # A window has this many a side, unless its object needs more or the view has fewer.
+WHOLE_VIEW = 32**2  # A view of no more cells than this is taken whole, which cuts no object.
 ROOM = 1.3  # It is at least this many times as wide and as high as its object.
 ON_AN_OBJECT = 0.7  # This share of the windows is placed round an object, and the rest anywhere.
 AT_THE_FINEST = 0.8  # Of those others, at least this share is at the finest scale.
@@ -69,6 +70,8 @@ def _place(
         views = [each for each in maps.views if any_scale or each.scale == 0]
         view = views[int(random.integers(len(views)))]
         spans = [_anywhere(length, random) for length in view.grid_hw[::-1]]
+    if math.prod(view.grid_hw) <= WHOLE_VIEW:
+        spans = [(0, length) for length in view.grid_hw[::-1]]
     (left, right), (top, bottom) = spans
     return view, (left, top, right, bottom)
 

@@ -22,6 +22,7 @@ from rcnn.training.two_stream.targets import Targets, batch_targets, jittered_co
 IN_A_PART = 2  # Windows go through the network in such batches, which a CPU runs side by side.
 # `train.min_steps=auto` grows with the square root of the number of objects, within these limits.
 STEPS_PER_ROOT, AUTO_STEPS = 35, (300, 1000)
+RANK_NOISE = 0.7  # Gumbel noise of this scale lets the box head meet the lesser proposals too.
 
 
 class Inputs(NamedTuple):
@@ -89,10 +90,12 @@ class TwoStreamTask:
         kept = dropout(torch.ones_like(windows.semantic[:, :1, :1]))
         pyramids = layers.neck(windows._replace(semantic=windows.semantic * kept))
         regions, found = targets.regions, dict[str, Tensor]()
-        if layers.rpn:  # The box head takes the best guesses as constants.
+        if layers.rpn:  # The box head takes its sample of the guesses as constants.
             found |= losses.rpn_losses(guesses := layers.rpn(pyramids.maps), targets)
             count = min(train.regions - jittered_count(train), len(guesses.squares))
-            proposals = guesses.boxes(guesses.ranks.topk(count).indices).detach()
+            noise = inputs.random.gumbel(0, RANK_NOISE, guesses.ranks.shape)
+            ranks = guesses.ranks + guesses.ranks.new_tensor(noise)
+            proposals = guesses.boxes(ranks.topk(count).indices).detach()
             regions = torch.cat([regions, proposals], 1)
         regions = clipped(regions, pyramids.sizes)
         scores, moved = layers.head(pyramids, regions, targets.is_mirrored[:, 0], dropout)
