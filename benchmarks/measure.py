@@ -46,10 +46,10 @@ def yardstick(samples):
     return opencv_seconds(samples) * len(samples) / usable_cores()
 
 
-def sample_lists(voc, images, folder):
+def sample_lists(voc, images, folder, detail=1):
     """The options for a run on about that many images, taken evenly from both splits."""
     # Left to itself, the detail would follow the few objects of some rare class.
-    dataset, options = open_dataset(voc), [f"--voc={voc}", "--set=images.detail=1"]
+    dataset, options = open_dataset(voc), [f"--voc={voc}", f"--set=images.detail={detail}"]
     splits = [dataset.split(name) for name in dataset.splits.defaults()]
     for side, samples in zip(("train", "test"), splits, strict=True):
         count = max(round(images * len(samples) / sum(map(len, splits))), 1)

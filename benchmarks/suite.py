@@ -5,7 +5,7 @@ import resource
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import rcnn
+from benchmarks.measure import rcnn, sample_lists
 
 COLUMNS = (
     "Dataset",
@@ -31,13 +31,19 @@ def main():
     parser.add_argument(
         "--work", type=Path, help="a new folder in which to keep the runs and caches"
     )
+    parser.add_argument("--photos", type=int, help="take only this many of each dataset")
     given = parser.parse_args()
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     for dataset in given.datasets:
         with tempfile.TemporaryDirectory() as scratch:
             (work := Path(given.work or scratch, dataset.name)).mkdir(parents=True)
             places, before = ("--out", work / "run", "--cache", work / "cache"), cpu_seconds()
-            done = rcnn("all", "--data", dataset, "--recipe", given.recipe, *places)
+            data = (
+                sample_lists(dataset, given.photos, work, "auto")
+                if given.photos
+                else ["--data", dataset]
+            )
+            done = rcnn("all", *data, "--recipe", given.recipe, *places)
         found = done["printed"]
         shares = *(found["coco"][key] for key in ("ap", "ap50", "ap75")), found["map"]
         cells = [dataset.name, *(f"{100 * share:.1f}" for share in shares)]

@@ -64,15 +64,17 @@ def _place(
         views = [v for v in maps.views if v.takes(v.placed(box, maps.image_hw))[0]] or maps.views
         view = views[int(random.integers(len(views)))]
         extents = (view.placed(box, maps.image_hw) / CELL).reshape(2, 2).T
-        spans = [_round(e, n, random) for e, n in zip(extents, view.grid_hw[::-1], strict=True)]
     else:
         any_scale = random.random() > AT_THE_FINEST
         views = [each for each in maps.views if any_scale or each.scale == 0]
-        view = views[int(random.integers(len(views)))]
-        spans = [_anywhere(length, random) for length in view.grid_hw[::-1]]
-    if math.prod(view.grid_hw) <= WHOLE_VIEW:
-        spans = [(0, length) for length in view.grid_hw[::-1]]
-    (left, right), (top, bottom) = spans
+        view, extents = views[int(random.integers(len(views)))], None
+    height, width = view.grid_hw
+    if height * width <= WHOLE_VIEW:
+        return view, (0, 0, width, height)
+    (left, right), (top, bottom) = (
+        _anywhere(length, random) if extents is None else _round(extents[axis], length, random)
+        for axis, length in enumerate((width, height))
+    )
     return view, (left, top, right, bottom)
 
 
