@@ -117,11 +117,11 @@ class Settings(Section):
 
         `detail` is multiplied into every count of pixels, a head that both scores and regresses
         reads one layer, and a backbone that trains is never quantised. With two streams, a detail
-        that the data has chosen is for the fine one, and spares the costly semantic one.
+        that the data has chosen is for the fine one, and at most doubles the costly semantic one.
         """
         resolved, factors = self.with_value("images.detail", 1), {}
         if self.is_two_stream and self.images.detail == "auto":
-            factors = {"maps": 1, "propose": min(detail, MAX_AUTO_DETAIL)}
+            factors = {"maps": min(detail, 2), "propose": min(detail, MAX_AUTO_DETAIL)}
         for key, value in self.flat().items():
             if key.endswith("pixels"):
                 resolved = resolved.with_value(
