@@ -1,7 +1,6 @@
 """Running the two-stream network on a device, with arrays in and arrays out."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.postprocessing import Scored
 from rcnn.modeling.two_stream.detector import TwoStreamDetector
-from rcnn.modeling.two_stream.extraction import FineStream, TwoStreams, as_batch
+from rcnn.modeling.two_stream.extraction import FineStream, Map, TwoStreams, as_batch, is_large
 from rcnn.modeling.two_stream.maps import TwoStreamMaps, View
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
 from rcnn.runtime.hardware import Hardware
@@ -23,23 +22,35 @@ class TwoStreamExtractor:
 
     def __init__(self, network: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
         self.network, self.streams = network, TwoStreams(network, fine, settings)
+        self._pixels = settings.fine.pixels
         if settings.maps.int8:
             network.quantise()
 
     def __call__(self, image: Pixels) -> TwoStreamMaps:
-        device = self.network.device
-        return self.network.infer(lambda: self.streams(as_batch(image, device))[0].to("cpu"))
+        def maps(images: Tensor, each: Map) -> TwoStreamMaps:
+            return self.streams(images, each)[0].to("cpu")
+
+        return _on_threads(self.network, maps, image, self._pixels)
 
 
 def mirrored_views(network: FrozenBackbone, pixels: int) -> Callable[[Pixels], list[View]]:
     """Return the function that makes the views of an image's mirror image."""
     stream = network.call(FineStream(network, pixels).to, network.device)
 
-    def views(image: Pixels) -> list[View]:
-        (own,), _ = stream.views(as_batch(image, network.device), is_mirrored=True)
+    def views(images: Tensor, each: Map) -> list[View]:
+        (own,), _ = stream.views(images, each, is_mirrored=True)
         return [view.to("cpu") for view in own]
 
-    return lambda image: network.infer(partial(views, image))
+    return lambda image: _on_threads(network, views, image, pixels)
+
+
+def _on_threads[Result](
+    network: FrozenBackbone, forward: Callable[[Tensor, Map], Result], image: Pixels, pixels: int
+) -> Result:
+    """Give an image to one of the network's threads, or a large one's tiles to all of them."""
+    if network.on_cpu and is_large(image.shape[0] * image.shape[1], pixels):
+        return forward(as_batch(image, network.device), network.map)
+    return network.infer(lambda: forward(as_batch(image, network.device), map))
 
 
 class FrozenTwoStream(OnDevice):

@@ -1,16 +1,22 @@
 """Storing and reading each image's semantic and fine maps. docs/formats.md describes the files."""
 
+import math
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from rcnn.arrays import Array
+from rcnn.arrays import Array, Pixels
 from rcnn.data.sample import Sample
 from rcnn.inference.two_stream import TwoStreamExtractor, mirrored_views
+from rcnn.modeling.two_stream.extraction import fine_sizes, is_large
 from rcnn.modeling.two_stream.maps import STRIDES, Quantised, TwoStreamMaps, View
+from rcnn.runtime.parallel import raise_if_cancelled
+from rcnn.settings import Settings
 from stages.engine.context import Context
 from stages.engine.costs import Cost, timed
 from stages.engine.records import Worker
@@ -19,6 +25,7 @@ from stages.extract.networks import announce, frozen, made_on
 from stages.extract.steps import MirroredViews, StreamMaps, TrainingMaps
 
 Layout = dict[str, tuple[int, tuple[int, ...], Array]]  # each map's offset, shape and steps
+TIMED_SIDE = 1920
 
 
 def extractor(step: StreamMaps, context: Context) -> TwoStreamExtractor:
@@ -30,21 +37,41 @@ def extractor(step: StreamMaps, context: Context) -> TwoStreamExtractor:
 def worker(step: StreamMaps, context: Context) -> Worker:
     extract = extractor(step, context)
     announce(extract.network, context)
-    return lambda sample: _maps_bytes(extract(context.data.read(sample)), made_on(extract.network))
+    attributes = made_on(extract.network)
+    return _worker(lambda image: _maps_bytes(extract(image), attributes), step.settings, context)
 
 
 def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
     views = mirrored_views(network := frozen(step.fine, context), step.settings.fine.pixels)
-    return lambda sample: _file_bytes(_by_name(views(context.data.read(sample))), made_on(network))
+    attributes = made_on(network)
+    return _worker(
+        lambda image: _file_bytes(_by_name(views(image)), attributes), step.settings, context
+    )
+
+
+def _worker(to_bytes: Callable[[Pixels], bytes], settings: Settings, context: Context) -> Worker:
+    """Let large images take turns, so that their memory does not grow with the workers."""
+    turn = threading.Lock()
+
+    def work(sample: Sample) -> bytes:
+        waits = is_large(context.data.facts(sample).pixels, settings.fine.pixels)
+        with turn if waits else nullcontext():
+            raise_if_cancelled()
+            return to_bytes(context.data.read(sample))
+
+    return work
 
 
 def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
-    """Time one image. The bytes allow for a mirrored view of every image."""
+    """Time one image, or a corner of a large one. The bytes allow for the mirrored views."""
     image, extract = context.data.read(samples[-1]), extractor(step, context)
-    seconds, maps = timed(lambda: extract(image))
+    seconds, maps = timed(lambda: extract(image[:TIMED_SIDE, :TIMED_SIDE]))
+    whole_hw = fine_sizes(image.shape, step.settings.fine.pixels)[0]
+    share = math.prod(maps.views[0].input_hw) / math.prod(whole_hw)
     fine = sum(each.values.nbytes for each in _by_name(maps.views).values())
     side_by_side = context.hardware.workers if extract.network.on_cpu else 1
-    return Cost(seconds / side_by_side, maps.semantic.values.nbytes + 2 * fine).times(len(samples))
+    cost = Cost(seconds / side_by_side, maps.semantic.values.nbytes + 2 * fine)
+    return cost.times(len(samples) / share)
 
 
 def reader(step: StreamMaps, context: Context) -> Callable[[Sample], TwoStreamMaps]:

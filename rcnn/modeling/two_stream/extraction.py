@@ -1,7 +1,9 @@
 """The two frozen backbones, which turn images of any size into maps, tile by tile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +24,14 @@ from rcnn.modeling.two_stream.maps import (
 from rcnn.ops.tiles import Tile, slices, tiles
 from rcnn.settings import Settings
 
-MIN_CELLS = 4
+MIN_CELLS, LARGE = 4, 8_000_000
 # Enlarging helps small objects, but adds no detail. So it stops at both of these.
 MOST_GROWTH, MOST_ENLARGED = 2, 1_000_000
 FINE_PER_SEMANTIC = 8  # The semantic stream gets at least a pixel for this many of the fine one's.
 # These are a tile's side and its margin, in cells. Attention's cost grows with the tile's area.
 SEMANTIC_TILES, FINE_TILES = (38, 3), (64, 3)
+
+Map = Callable[..., Iterable[Any]]  # the built-in `map`, or one that shares tiles among threads
 
 
 def fine_sizes(image_hw: tuple[int, ...], pixels: int) -> list[tuple[int, int]]:
@@ -58,6 +62,11 @@ def as_batch(image: Pixels, device: torch.device) -> Tensor:
     return torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].to(device)
 
 
+def is_large(image_pixels: int, fine_pixels: int) -> bool:
+    """Return whether an image's maps take so much memory that few should be made at once."""
+    return min(image_pixels, fine_pixels) > LARGE
+
+
 def resized(images: Tensor, new_hw: tuple[int, int]) -> Tensor:
     """Resize (B, H, W, 3) images bilinearly with antialiasing, which ONNX can do too."""
     planes = images.permute(0, 3, 1, 2)
@@ -83,13 +92,14 @@ class Stream(nn.Module):
         """Return the (B, C, H, W) maps of normalised (B, 3, H, W) inputs."""
         raise NotImplementedError
 
-    def forward(self, images: Tensor) -> list[Sequence[Quantised]]:
+    def forward(self, images: Tensor, each: Map) -> list[Sequence[Quantised]]:
         """Return each image's maps, for (B, H, W, 3) pixels whose sides are whole cells."""
         plan = tiles((images.shape[1] // self.cell, images.shape[2] // self.cell), *self._tiling)
         in_a_row = sum(tile.core[1] == 0 for tile in plan)
-        by_map = zip(*(self._cores(images, tile) for tile in plan), strict=True)
+        by_map = zip(*each(partial(self._cores, images), plan), strict=True)
         return list(zip(*(self._joined(pieces, in_a_row) for pieces in by_map), strict=True))
 
+    @torch.no_grad()
     def _cores(self, images: Tensor, tile: Tile) -> list[Tensor]:
         (left, top, right, _), core = tile.whole, tile.core
         within = core[0] - left, core[1] - top, core[2] - left, core[3] - top
@@ -131,12 +141,14 @@ class FineStream(Stream):
     def maps(self, inputs: Tensor) -> Sequence[Tensor]:
         return self.backbone.at_strides(inputs, STRIDES)
 
-    def views(self, images: Tensor, is_mirrored: bool = False) -> tuple[list[list[View]], Tensor]:
+    def views(
+        self, images: Tensor, each: Map, is_mirrored: bool = False
+    ) -> tuple[list[list[View]], Tensor]:
         """Return each image's view at each scale, and the images at the finest one."""
         pyramid, by_scale = [images], []
         for scale, input_hw in enumerate(fine_sizes(images.shape[1:], self._pixels)):
             pyramid.append(shown := resized(pyramid[-1], input_hw))
-            by_image = self(shown.flip(2) if is_mirrored else shown)
+            by_image = self(shown.flip(2) if is_mirrored else shown, each)
             by_scale.append([View(maps, scale, is_mirrored) for maps in by_image])
         return [list(views) for views in zip(*by_scale, strict=True)], pyramid[1]
 
@@ -150,9 +162,9 @@ class TwoStreams(nn.Module):
         self.fine, self._pixels = FineStream(fine, settings.fine.pixels), settings.maps.pixels
         semantic.call(self.to, semantic.device)
 
-    def forward(self, images: Tensor) -> list[TwoStreamMaps]:
+    def forward(self, images: Tensor, each: Map = map) -> list[TwoStreamMaps]:
         """Take (B, H, W, 3) RGB bytes."""
-        views, finest = self.fine.views(images)
+        views, finest = self.fine.views(images, each)
         input_hw = semantic_size(views[0][0].input_hw, self._pixels, self.semantic.cell)
-        by_image = zip(self.semantic(resized(finest, input_hw)), views, strict=True)
+        by_image = zip(self.semantic(resized(finest, input_hw), each), views, strict=True)
         return [TwoStreamMaps(images.shape[1:3], semantic, own) for (semantic,), own in by_image]

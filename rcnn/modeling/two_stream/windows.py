@@ -14,7 +14,7 @@ from rcnn.ops.tiles import Tile, slices, tiles
 
 # In detection, a window answers for the boxes that are centred in its core, and its margin holds
 # the largest of them whole. So no object is cut by a seam. Both are in cells.
-CORE, MARGIN = 128, MOST_SIDE // 2 // CELL + 4
+CORE, MARGIN = 96, MOST_SIDE // 2 // CELL + 4
 
 
 class Window(NamedTuple):
