@@ -15,6 +15,7 @@ from rcnn.modeling.two_stream.windows import Window, covering
 from rcnn.ops.boxes import as_boxes, centres, from_centres, generalised_iou, sides
 from rcnn.ops.level_pooling import Levels, grid_spots, halvings
 from rcnn.ops.tiles import Tile, slices, tiles
+from rcnn.settings.recipes import read_recipe, resolve
 from rcnn.training.muon import orthogonalised
 from rcnn.training.two_stream.targets import positive_cells
 from tests.helpers import random_boxes
@@ -134,3 +135,11 @@ def test_muon_keeps_the_singular_vectors_and_levels_their_values(shape):
 def test_the_fine_detail_follows_the_smallest_class(pixels, size, detail):
     facts = Facts(pixels, {}, "", ["small", "large"], [size, 400], [False, False])
     assert choose_detail([facts] * 5, 183_000)[:2] == (detail, "small")
+
+
+@pytest.mark.parametrize(
+    "chosen, detail, semantic, fine", [("auto", 1, 1, 1), ("auto", 16, 2, 16), (4, 4, 4, 4)]
+)
+def test_the_detail_that_the_data_chooses_spares_the_semantic_map(chosen, detail, semantic, fine):
+    settings = resolve(read_recipe("faster") | {"images.detail": chosen}).resolved(detail)
+    assert (settings.maps.pixels, settings.fine.pixels) == (140_000 * semantic, 183_000 * fine)

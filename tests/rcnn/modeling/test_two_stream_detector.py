@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from torch.nn import functional
 
+from rcnn.inference.two_stream import TwoStreamExtractor, mirrored_views
 from rcnn.modeling import weights
 from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.layers import seeded
@@ -18,10 +20,15 @@ IMAGES = torch.randint(256, (2, 70, 150, 3), generator=torch.Generator().manual_
 
 
 @pytest.fixture
-def detector(monkeypatch):
+def backbone(monkeypatch):
     monkeypatch.setattr(extraction, "FINE_TILES", (7, 1))
+    with seeded(0):
+        return FrozenBackbone(weights._build("test_resnet"), Hardware("cpu", "fp32", workers=2))
+
+
+@pytest.fixture
+def detector(backbone):
     with seeded(0), torch.no_grad():
-        backbone = FrozenBackbone(weights._build("test_resnet"), Hardware("cpu", "fp32"))
         streams = extraction.TwoStreams(backbone, backbone, SETTINGS)
         (maps,) = streams(IMAGES[:1])
         channels = [len(each.steps) for each in (maps.semantic, *maps.views[0].maps)]
@@ -43,3 +50,24 @@ def test_it_traces_into_one_graph_that_serves_another_image(detector):
     (expected,) = detector(IMAGES[1:])
     assert len(expected[0]) > 2
     torch.testing.assert_close(graph(IMAGES[1:])[0], expected)
+
+
+def test_tiles_join_into_the_map_of_the_whole_image(backbone):
+    stream = extraction.Stream(backbone, 10, (3, 1))
+    stream.maps = lambda inputs: [functional.avg_pool2d(inputs, 15, 5, 5)]
+    for image, (joined,) in zip(IMAGES, stream(IMAGES, map), strict=True):
+        planes = torch.from_numpy(backbone.normalise(image.numpy())).permute(2, 0, 1)
+        expected = stream.maps(planes)[0].permute(1, 2, 0)
+        assert ((joined.floats() - expected).abs() < 0.6 * joined.steps).all()
+
+
+def test_a_large_image_gives_the_same_maps_on_all_the_threads(backbone, monkeypatch):
+    def stored():
+        maps = TwoStreamExtractor(backbone, backbone, SETTINGS)(IMAGES[0].numpy())
+        views = *maps.views, *mirrored_views(backbone, 10**6)(IMAGES[0].numpy())
+        return [maps.semantic.values, *(each.values for view in views for each in view.maps)]
+
+    expected = stored()
+    monkeypatch.setattr(extraction, "LARGE", 100)
+    monkeypatch.setattr(backbone, "infer", None)
+    torch.testing.assert_close(stored(), expected, atol=0, rtol=0)
