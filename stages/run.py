@@ -54,7 +54,7 @@ class Run:
         other, ours = replace(self, settings=settings), self.settings
         if (settings.data, settings.segment.enabled) == (ours.data, ours.segment.enabled):
             other.datasets, other.data = self.datasets, self.data
-            if settings.images == ours.images:
+            if (settings.images, settings.fine_pixels) == (ours.images, ours.fine_pixels):
                 other.detail = self.detail
         return other
 
@@ -87,7 +87,7 @@ class Run:
         """The value of `images.detail`, which for `auto` follows from the training objects."""
         if (chosen := self.settings.images.detail) != "auto":
             return chosen
-        fine_pixels = self.settings.fine.pixels * self.settings.is_two_stream
+        fine_pixels = self.settings.fine_pixels
         detail, name, share = choose_detail([*map(self.data.facts, self.data.train)], fine_pixels)
         if detail > 1:
             choice = f"Using images.detail={detail}"

@@ -1,5 +1,6 @@
 """Running the two-stream network on a device, with arrays in and arrays out."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import torch
@@ -9,12 +10,20 @@ from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.postprocessing import Scored
 from rcnn.modeling.two_stream.detector import TwoStreamDetector
-from rcnn.modeling.two_stream.extraction import FineStream, Map, TwoStreams, as_batch, is_large
+from rcnn.modeling.two_stream.extraction import FineStream, Map, TwoStreams, as_batch
 from rcnn.modeling.two_stream.maps import TwoStreamMaps, View
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.on_device import OnDevice
 from rcnn.settings import Settings
+from rcnn.settings.sections import Fine
+
+LARGE = 8_000_000  # Images of which more pixels are read take turns, which bounds the memory.
+LARGE_IMAGES_TURN = threading.RLock()
+
+
+def is_large(image_pixels: int, fine: Fine) -> bool:
+    return min(image_pixels, fine.pixels) > LARGE
 
 
 class TwoStreamExtractor:
@@ -22,7 +31,6 @@ class TwoStreamExtractor:
 
     def __init__(self, network: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
         self.network, self.streams = network, TwoStreams(network, fine, settings)
-        self._pixels = settings.fine.pixels
         if settings.maps.int8:
             network.quantise()
 
@@ -30,26 +38,27 @@ class TwoStreamExtractor:
         def maps(images: Tensor, each: Map) -> TwoStreamMaps:
             return self.streams(images, each)[0].to("cpu")
 
-        return _on_threads(self.network, maps, image, self._pixels)
+        return _on_threads(self.network, maps, image, self.streams.fine.settings)
 
 
-def mirrored_views(network: FrozenBackbone, pixels: int) -> Callable[[Pixels], list[View]]:
+def mirrored_views(network: FrozenBackbone, fine: Fine) -> Callable[[Pixels], list[View]]:
     """Return the function that makes the views of an image's mirror image."""
-    stream = network.call(FineStream(network, pixels).to, network.device)
+    stream = network.call(FineStream(network, fine).to, network.device)
 
     def views(images: Tensor, each: Map) -> list[View]:
         (own,), _ = stream.views(images, each, is_mirrored=True)
         return [view.to("cpu") for view in own]
 
-    return lambda image: _on_threads(network, views, image, pixels)
+    return lambda image: _on_threads(network, views, image, fine)
 
 
 def _on_threads[Result](
-    network: FrozenBackbone, forward: Callable[[Tensor, Map], Result], image: Pixels, pixels: int
+    network: OnDevice, forward: Callable[[Tensor, Map], Result], image: Pixels, fine: Fine
 ) -> Result:
     """Give an image to one of the network's threads, or a large one's tiles to all of them."""
-    if network.on_cpu and is_large(image.shape[0] * image.shape[1], pixels):
-        return forward(as_batch(image, network.device), network.map)
+    if network.on_cpu and is_large(image.shape[0] * image.shape[1], fine):
+        with LARGE_IMAGES_TURN:
+            return forward(as_batch(image, network.device), network.map)
     return network.infer(lambda: forward(as_batch(image, network.device), map))
 
 
@@ -70,16 +79,22 @@ class FrozenTwoStream(OnDevice):
 
     def score(self, maps: TwoStreamMaps, proposals: Boxes | None = None) -> Scored:
         """Score the proposals, or else the RPN's."""
-        return self._scored(lambda: self.network(maps.to(self.device), self._sent(proposals)))
+        return self.infer(
+            lambda: self._scored(self.network(maps.to(self.device), self._sent(proposals)))
+        )
 
     def score_image(self, streams: TwoStreams, image: Pixels, proposals: Boxes | None) -> Scored:
         """Do the same from the pixels, without the maps leaving the device."""
         whole = TwoStreamDetector(streams, self.network)
-        return self._scored(lambda: whole(as_batch(image, self.device), [self._sent(proposals)])[0])
+
+        def scored(images: Tensor, each: Map) -> Scored:
+            return self._scored(whole(images, [self._sent(proposals)], each)[0])
+
+        return _on_threads(self, scored, image, streams.fine.settings)
 
     def _sent(self, proposals: Boxes | None) -> Tensor | None:
         return None if proposals is None else torch.from_numpy(proposals).to(self.device)
 
-    def _scored(self, forward: Callable[[], Sequence[Tensor]]) -> Scored:
-        columns = self.infer(lambda: [each.cpu().numpy() for each in forward()])
-        return Scored(*columns).ranked(self.network.settings.detect)
+    def _scored(self, columns: Sequence[Tensor]) -> Scored:
+        found = Scored(*(each.cpu().numpy() for each in columns))
+        return found.ranked(self.network.settings.detect)

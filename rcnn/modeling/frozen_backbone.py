@@ -50,11 +50,11 @@ class Normaliser:
     """The input normalisation that a set of pretrained weights expects."""
 
     def __init__(self, pretrained: Pretrained) -> None:
-        self.gains = np.float32(1 / 255) / np.array(pretrained.std, np.float32)
-        self.shifts = -255 * self.gains * np.array(pretrained.mean, np.float32)
-        self._levels = (
-            np.arange(256, dtype=np.float32).reshape(256, 1, 1) * self.gains + self.shifts
-        )
+        # Stored models depend on these very bits, since int8 layers magnify any other rounding.
+        levels = np.arange(256).reshape(256, 1, 1) / 255
+        self._levels = ((levels - pretrained.mean) / np.array(pretrained.std)).astype(np.float32)
+        black, white = self._levels[[0, 255], 0]
+        self.gains, self.shifts = (white - black) / 255, black
 
     def __call__(self, image: Pixels) -> Array:
         """Return the image as (H, W, 3) float32, in which the weights' mean colour is zero."""

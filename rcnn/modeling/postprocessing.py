@@ -107,6 +107,9 @@ def per_class_nms(scored: Scored, rules: Detect) -> Candidates:
             boxes[own][kept[own]] = vote(boxes[own], scores[own], kept[own], rules.vote)
         if rules.soft_nms:
             scores[own][kept[own]] -= rules.soft_nms * overlap_with_better(boxes[own][kept[own]])
+    if rules.soft_nms:
+        order = np.lexsort((-scores, classes))
+        boxes, scores, kept = boxes[order], scores[order], kept[order]
     if rules.caps_after_nms:
         kept[kept] = _among_the_best(classes[kept], rules.candidates)
     if rules.per_image:

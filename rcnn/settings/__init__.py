@@ -34,6 +34,8 @@ ARCHITECTURE = (
     "fine.width",
 )
 
+FINE_PER_MAP = 1.307  # The grid of 16-pixel fine cells then matches that of a ViT's 14-pixel ones.
+
 
 class Settings(Section):
     """Every setting, or after `only` a part of them. A key is a name such as "svm.c"."""
@@ -65,6 +67,11 @@ class Settings(Section):
     def is_two_stream(self) -> bool:
         """Whether Fast R-CNN reads fine maps too, rather than having the published parts."""
         return self.is_fast and bool(self.fine.backbone) and not self.published_choices()
+
+    @property
+    def fine_pixels(self) -> int:
+        """The fine stream's budget before `images.detail`, or 0 if there is no such stream."""
+        return (self.fine.pixels or round(FINE_PER_MAP * self.maps.pixels)) * self.is_two_stream
 
     def published_choices(self) -> list[str]:
         """List the keys whose values only Fast R-CNN's published parts can follow."""
@@ -120,13 +127,15 @@ class Settings(Section):
         that the data has chosen is for the fine one, and at most doubles the costly semantic one.
         """
         resolved, factors = self.with_value("images.detail", 1), {}
+        resolved = resolved.with_value("fine.pixels", self.fine_pixels)
         if self.is_two_stream and self.images.detail == "auto":
             factors = {"maps": min(detail, 2), "propose": min(detail, MAX_AUTO_DETAIL)}
-        for key, value in self.flat().items():
+        else:
+            resolved = resolved.with_value("fine.growth", self.fine.growth * detail)
+        for key, value in resolved.flat().items():
             if key.endswith("pixels"):
-                resolved = resolved.with_value(
-                    key, value * factors.get(key.partition(".")[0], detail)
-                )
+                factor = factors.get(key.partition(".")[0], detail)
+                resolved = resolved.with_value(key, value * factor)
         if self.is_fast or self.segment.enabled:
             resolved = resolved.with_value("features.box_layer", self.features.layer)
         if self.is_fast and self.train.unfreeze:

@@ -6,7 +6,7 @@ import re
 from rcnn.settings import FIELDS
 
 TUNE_FIRST = {
-    "images.detail": "Raise it to 2, 4 or 8 if small objects are missed.",
+    "images.detail": "Raise it to 2, 4 or 8 if small objects are missed, unless `auto` chose more.",
     "train.epochs": "How long fast and faster train on a large dataset.",
     "train.min_steps": "How long fast and faster train on a small dataset.",
     "train.rate": "The learning rate of fast and faster.",

@@ -32,7 +32,8 @@ class Learning(Section):
         "1,000 from the number of objects, and otherwise 2,000.",
     )
     optimiser: Literal["adamw", "muon", "sgd"] = setting(
-        "adamw", "The optimizer. The papers' is `sgd`."
+        "adamw",
+        "The optimizer. The papers' is `sgd`. `muon` has 4× the rate and 10× the decay.",
     )
     rate: Positive = setting(0.001, "The learning rate (lr) of new layers.")
     pretrained_factor: Positive = setting(0.03, "Multiplies the rate for pretrained layers.")

@@ -158,8 +158,10 @@ class Fine(Section):
         "", "A timm CNN or a weights file. Without one, Fast R-CNN has the published head."
     )
     architecture: str = setting("", "The network that a weights file fits, if not a common one.")
-    pixels: Annotated[int, Field(ge=64**2)] = setting(
-        183_000, "The area of the image that it sees. A small image is enlarged only a little."
+    pixels: Count = setting(0, "The area of the image that it sees; 0 for 1.3 times `maps.pixels`.")
+    growth: AtLeastOne = setting(
+        2,
+        "An image is enlarged to at most this many times its area, or half as many megapixels.",
     )
     width: AtLeastOne = setting(32, "Channels of the pyramid in which the two streams merge.")
 

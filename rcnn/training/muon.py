@@ -13,7 +13,8 @@ from torch import Tensor
 
 MIN_SIDE = 24  # Narrower matrices, such as the outputs', are left to AdamW.
 COEFFICIENTS, ITERATIONS = (3.4445, -4.775, 2.0315), 5
-RATE_FACTOR = 4  # Muon is stable at a higher rate than AdamW.
+# Muon is stable at a higher rate than AdamW, and needs more weight decay to keep from overfitting.
+RATE_FACTOR, DECAY_FACTOR = 4, 10
 ADAM_SIZE = 0.2  # Updates are scaled to this root mean square, which is typical of AdamW's.
 
 
@@ -60,5 +61,5 @@ class MuonWithAdamW(torch.optim.AdamW):
         momentum = self.state[parameter]["momentum"].lerp_(gradient, 1 - beta)
         update = orthogonalised(gradient.lerp(momentum, beta).flatten(1))
         size = ADAM_SIZE * math.sqrt(max(update.shape))
-        parameter.mul_(1 - rate * group["weight_decay"])
+        parameter.mul_(1 - rate * DECAY_FACTOR * group["weight_decay"])
         parameter.sub_(update.view(parameter.shape), alpha=rate * size)

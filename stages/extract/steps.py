@@ -9,6 +9,7 @@ from stages.extract.backbone import Weights
 from stages.propose.steps import TopProposals
 
 WARP = "features.size", "features.padding", "features.warp", "features.max_pixels"
+FINE = "fine.pixels", "fine.growth"
 
 
 class Warping(Record):
@@ -78,7 +79,7 @@ class StreamMaps(Step):
     settings: Settings
     semantic: Weights
     fine: Weights
-    reads = "features.method", "features.layer", "maps.pixels", "maps.int8", "fine.pixels"
+    reads = "features.method", "features.layer", "maps.pixels", "maps.int8", *FINE
     files, per_image, spare_threads = ("stream-maps.h5",), True, 2
     sources, runs_network = (PIXELS,), True
     check = deferred("stages.extract.two_stream.extractor")
@@ -92,7 +93,7 @@ class MirroredViews(Step):
 
     settings: Settings
     fine: Weights
-    reads = ("fine.pixels",)
+    reads = FINE
     files, per_image, spare_threads = ("mirrored-views.h5",), True, 2
     sources, runs_network, split = (PIXELS,), True, TRAIN
     worker = deferred("stages.extract.two_stream.mirrored_worker")

@@ -1,7 +1,6 @@
 """Storing and reading each image's semantic and fine maps. docs/formats.md describes the files."""
 
 import math
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
@@ -12,8 +11,13 @@ import torch
 
 from rcnn.arrays import Array, Pixels
 from rcnn.data.sample import Sample
-from rcnn.inference.two_stream import TwoStreamExtractor, mirrored_views
-from rcnn.modeling.two_stream.extraction import fine_sizes, is_large
+from rcnn.inference.two_stream import (
+    LARGE_IMAGES_TURN,
+    TwoStreamExtractor,
+    is_large,
+    mirrored_views,
+)
+from rcnn.modeling.two_stream.extraction import fine_sizes
 from rcnn.modeling.two_stream.maps import STRIDES, Quantised, TwoStreamMaps, View
 from rcnn.runtime.parallel import raise_if_cancelled
 from rcnn.settings import Settings
@@ -42,7 +46,7 @@ def worker(step: StreamMaps, context: Context) -> Worker:
 
 
 def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
-    views = mirrored_views(network := frozen(step.fine, context), step.settings.fine.pixels)
+    views = mirrored_views(network := frozen(step.fine, context), step.settings.fine)
     attributes = made_on(network)
     return _worker(
         lambda image: _file_bytes(_by_name(views(image)), attributes), step.settings, context
@@ -50,12 +54,11 @@ def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
 
 
 def _worker(to_bytes: Callable[[Pixels], bytes], settings: Settings, context: Context) -> Worker:
-    """Let large images take turns, so that their memory does not grow with the workers."""
-    turn = threading.Lock()
+    """A large image waits for its turn before it is decoded, since its pixels take memory too."""
 
     def work(sample: Sample) -> bytes:
-        waits = is_large(context.data.facts(sample).pixels, settings.fine.pixels)
-        with turn if waits else nullcontext():
+        waits = is_large(context.data.facts(sample).pixels, settings.fine)
+        with LARGE_IMAGES_TURN if waits else nullcontext():
             raise_if_cancelled()
             return to_bytes(context.data.read(sample))
 
@@ -66,7 +69,7 @@ def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
     """Time one image, or a corner of a large one. The bytes allow for the mirrored views."""
     image, extract = context.data.read(samples[-1]), extractor(step, context)
     seconds, maps = timed(lambda: extract(image[:TIMED_SIDE, :TIMED_SIDE]))
-    whole_hw = fine_sizes(image.shape, step.settings.fine.pixels)[0]
+    whole_hw = fine_sizes(image.shape, step.settings.fine)[0]
     share = math.prod(maps.views[0].input_hw) / math.prod(whole_hw)
     fine = sum(each.values.nbytes for each in _by_name(maps.views).values())
     side_by_side = context.hardware.workers if extract.network.on_cpu else 1

@@ -17,17 +17,19 @@ HEAD_TRAINING = (
     *("train.regions", "train.foreground*", "train.background*", "train.dropout"),
     *("train.box_weight", "head.targets", "rpn.train_*", "rpn.nms", "rpn.min_side"),
 )
+FINE_STREAM = "fine.architecture", "fine.pixels", "fine.growth", "fine.width"
 
 
 def parts(settings: Settings) -> Parts:
     """Plan the training in one stage or in four, on cached maps unless the backbone trains."""
     idle = {
+        "fine.backbone": bool(settings.fine.backbone),  # An empty one is what chooses this plan.
         "rpn.*": not settings.trains_rpn,
         "head.blocks": not settings.head.neck,
         "head.width": settings.features.layer == "fc7",
         "maps.int8": bool(settings.train.unfreeze),
     }
-    own, stages = settings.without("fine.*", *filter(idle.get, idle)), []
+    own, stages = settings.without(*FINE_STREAM, *filter(idle.get, idle)), []
     pretrained = PretrainedBackbone.of(own)
     cached = None if own.train.unfreeze else FeatureMaps(WholeImages.of(own, pretrained))
 

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 import rcnn
 import rcnn.training.two_stream.losses
+from stages.run import Run
 from tests.helpers import annotation, failing_on_call
 from tests.project import computed, outputs, rcnn_json, refusal, sets, two_stream
 
@@ -100,3 +101,18 @@ def test_units_and_a_damaged_fine_backbone(project):
     fine = project.out / "model" / description["settings"]["fine"]["backbone"]
     fine.write_bytes(fine.read_bytes()[:-4] + b"fine")
     assert "damaged" in refusal("predict", project.out, project.image(0))
+
+
+def test_a_backbone_whose_map_is_smaller_than_its_stride_implies(project, alexnet):
+    tweaks = f"features.backbone={alexnet}", "features.architecture=", "features.layer=pool5"
+    assert project.run("evaluate", *two_stream(project, "faster", "train.min_steps=2", *tweaks))
+    project.assert_the_model_repeats_the_run()
+
+
+def test_a_sweep_chooses_the_detail_anew_for_the_published_head(project):
+    for number in range(12):
+        project.annotation(number).write_text(annotation(("disc", 1, 1, 3, 3)))
+    project.run("extract", *two_stream(project))
+    run = Run.open(project.out)
+    published = run.with_settings(run.settings.with_value("train.unfreeze", 1))
+    assert run.detail > 8 and published.detail == 8

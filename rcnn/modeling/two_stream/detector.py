@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from rcnn.modeling.two_stream.extraction import TwoStreams
+from rcnn.modeling.two_stream.extraction import Map, TwoStreams
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
 
 
@@ -16,11 +16,12 @@ class TwoStreamDetector(nn.Module):
         self.streams, self.network = streams, network
 
     def forward(
-        self, images: Tensor, proposals: Sequence[Tensor | None] = ()
+        self, images: Tensor, proposals: Sequence[Tensor | None] = (), each: Map = map
     ) -> list[tuple[Tensor, ...]]:
         """Return the columns of `Scored` for each of (B, H, W, 3) images in RGB bytes.
 
-        A network without an RPN needs each image's (N, 4) `proposals`.
+        A network without an RPN needs each image's (N, 4) `proposals`. `each` runs the backbones
+        on the tiles.
         """
-        by_image = zip(self.streams(images), proposals or [None] * len(images), strict=True)
+        by_image = zip(self.streams(images, each), proposals or [None] * len(images), strict=True)
         return [self.network(maps, given) for maps, given in by_image]

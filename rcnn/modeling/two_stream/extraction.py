@@ -23,10 +23,10 @@ from rcnn.modeling.two_stream.maps import (
 )
 from rcnn.ops.tiles import Tile, slices, tiles
 from rcnn.settings import Settings
+from rcnn.settings.sections import Fine
 
-MIN_CELLS, LARGE = 4, 8_000_000
-# Enlarging helps small objects, but adds no detail. So it stops at both of these.
-MOST_GROWTH, MOST_ENLARGED = 2, 1_000_000
+MIN_CELLS = 4
+SMALL = 500_000  # Enlarging adds no detail, so no image grows further than one of this area may.
 FINE_PER_SEMANTIC = 8  # The semantic stream gets at least a pixel for this many of the fine one's.
 # These are a tile's side and its margin, in cells. Attention's cost grows with the tile's area.
 SEMANTIC_TILES, FINE_TILES = (38, 3), (64, 3)
@@ -34,10 +34,10 @@ SEMANTIC_TILES, FINE_TILES = (38, 3), (64, 3)
 Map = Callable[..., Iterable[Any]]  # the built-in `map`, or one that shares tiles among threads
 
 
-def fine_sizes(image_hw: tuple[int, ...], pixels: int) -> list[tuple[int, int]]:
+def fine_sizes(image_hw: tuple[int, ...], fine: Fine) -> list[tuple[int, int]]:
     """Return the (height, width) that the fine backbone sees at each scale, the finest first."""
     area = image_hw[0] * image_hw[1]
-    pixels = min(pixels, max(area, min(MOST_GROWTH * area, MOST_ENLARGED)))
+    pixels = min(fine.pixels, max(area, fine.growth * min(area, SMALL)))
     sizes = [_snapped(image_hw, pixels, CELL)]
     while max(sizes[-1]) > WHOLE_SIDE:
         sizes.append(_snapped(image_hw, pixels / SCALE_STEP ** (2 * len(sizes)), CELL))
@@ -62,11 +62,6 @@ def as_batch(image: Pixels, device: torch.device) -> Tensor:
     return torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].to(device)
 
 
-def is_large(image_pixels: int, fine_pixels: int) -> bool:
-    """Return whether an image's maps take so much memory that few should be made at once."""
-    return min(image_pixels, fine_pixels) > LARGE
-
-
 def resized(images: Tensor, new_hw: tuple[int, int]) -> Tensor:
     """Resize (B, H, W, 3) images bilinearly with antialiasing, which ONNX can do too."""
     planes = images.permute(0, 3, 1, 2)
@@ -81,9 +76,12 @@ class Stream(nn.Module):
     gains: Tensor
     shifts: Tensor
 
-    def __init__(self, frozen: FrozenBackbone, cell: int, side_and_margin: tuple[int, int]) -> None:
+    def __init__(
+        self, frozen: FrozenBackbone, strides: Sequence[int], side_and_margin: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.backbone, self.cell, self._tiling = frozen.backbone, cell, side_and_margin
+        self.backbone, self.cell = frozen.backbone, strides[-1]
+        self._strides, self._tiling = strides, side_and_margin
         self._dtype, self._precision = frozen.dtype, frozen.precision
         self.register_buffer("gains", torch.from_numpy(frozen.normalise.gains))
         self.register_buffer("shifts", torch.from_numpy(frozen.normalise.shifts))
@@ -101,12 +99,19 @@ class Stream(nn.Module):
 
     @torch.no_grad()
     def _cores(self, images: Tensor, tile: Tile) -> list[Tensor]:
-        (left, top, right, _), core = tile.whole, tile.core
+        (left, top, _, _), core = tile.whole, tile.core
         within = core[0] - left, core[1] - top, core[2] - left, core[3] - top
         inputs = images[:, *slices(tile.whole, self.cell)] * self.gains + self.shifts
         maps = self.maps(inputs.permute(0, 3, 1, 2).to(self._dtype))
-        cores = (m[..., *slices(within, m.shape[3] // (right - left))] for m in maps)
-        return [each.permute(0, 2, 3, 1).half() for each in cores]
+        cores = []
+        for planes, stride in zip(maps, self._strides, strict=True):
+            map_hw = inputs.shape[1] // stride, inputs.shape[2] // stride
+            if planes.shape[2:] != map_hw:  # A network that does not pad, as AlexNet, loses cells.
+                planes = functional.interpolate(planes, map_hw, mode="bilinear")
+            cores.append(
+                planes[..., *slices(within, self.cell // stride)].permute(0, 2, 3, 1).half()
+            )
+        return cores
 
     def _joined(self, pieces: Sequence[Tensor], in_a_row: int) -> list[Quantised]:
         largest = torch.stack([each.float().abs().amax((1, 2)) for each in pieces]).amax(0)
@@ -121,7 +126,7 @@ class SemanticStream(Stream):
     """One map, in which each cell is normalised so that one learning rate suits every backbone."""
 
     def __init__(self, frozen: FrozenBackbone, layer: str) -> None:
-        super().__init__(frozen, frozen.call(frozen.backbone.stride, layer), SEMANTIC_TILES)
+        super().__init__(frozen, [frozen.call(frozen.backbone.stride, layer)], SEMANTIC_TILES)
         self._layer = layer
 
     def maps(self, inputs: Tensor) -> Sequence[Tensor]:
@@ -132,9 +137,9 @@ class SemanticStream(Stream):
 class FineStream(Stream):
     """A map at each of the `STRIDES`."""
 
-    def __init__(self, frozen: FrozenBackbone, pixels: int) -> None:
-        super().__init__(frozen, CELL, FINE_TILES)
-        self._pixels = pixels
+    def __init__(self, frozen: FrozenBackbone, settings: Fine) -> None:
+        super().__init__(frozen, STRIDES, FINE_TILES)
+        self.settings = settings
         probe = torch.zeros(1, 3, MIN_CELLS * CELL, MIN_CELLS * CELL)
         frozen.run(lambda: self.maps(frozen.upload(probe)))  # This refuses a network without them.
 
@@ -146,7 +151,7 @@ class FineStream(Stream):
     ) -> tuple[list[list[View]], Tensor]:
         """Return each image's view at each scale, and the images at the finest one."""
         pyramid, by_scale = [images], []
-        for scale, input_hw in enumerate(fine_sizes(images.shape[1:], self._pixels)):
+        for scale, input_hw in enumerate(fine_sizes(images.shape[1:], self.settings)):
             pyramid.append(shown := resized(pyramid[-1], input_hw))
             by_image = self(shown.flip(2) if is_mirrored else shown, each)
             by_scale.append([View(maps, scale, is_mirrored) for maps in by_image])
@@ -159,7 +164,7 @@ class TwoStreams(nn.Module):
     def __init__(self, semantic: FrozenBackbone, fine: FrozenBackbone, settings: Settings) -> None:
         super().__init__()
         self.semantic = SemanticStream(semantic, settings.features.layer)
-        self.fine, self._pixels = FineStream(fine, settings.fine.pixels), settings.maps.pixels
+        self.fine, self._pixels = FineStream(fine, settings.fine), settings.maps.pixels
         semantic.call(self.to, semantic.device)
 
     def forward(self, images: Tensor, each: Map = map) -> list[TwoStreamMaps]:

@@ -90,8 +90,9 @@ def test_the_cap_over_a_split_equals_the_papers_before_nms():
 def test_soft_nms_lowers_a_kept_box_by_its_overlap_with_a_better_kept_one():
     boxes = [[0, 0, 10, 10], [1, 0, 10, 10], [5, 0, 15, 10], [13, 0, 25, 10], [50, 0, 60, 10]]
     found = candidates(boxes, [3, 2.5, 2, 1.5, 1.25], nms=0.5, soft_nms=3, per_image=2)
-    assert found.scores == pytest.approx([3, 2.5, 2 - 3 / 3, 1.5 - 3 / 10, 1.25])
-    assert found.kept.tolist() == [True, False, False, False, True]
+    assert found.scores == pytest.approx([3, 2.5, 1.25, 1.5 - 3 / 10, 2 - 3 / 3])
+    assert found.boxes[:, 0].tolist() == [0, 1, 50, 13, 5]
+    assert found.kept.tolist() == [True, False, True, False, False]
 
 
 @pytest.mark.parametrize("count", [0, 1, 300])

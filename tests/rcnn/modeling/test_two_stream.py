@@ -16,6 +16,7 @@ from rcnn.ops.boxes import as_boxes, centres, from_centres, generalised_iou, sid
 from rcnn.ops.level_pooling import Levels, grid_spots, halvings
 from rcnn.ops.tiles import Tile, slices, tiles
 from rcnn.settings.recipes import read_recipe, resolve
+from rcnn.settings.sections import Fine
 from rcnn.training.muon import orthogonalised
 from rcnn.training.two_stream.targets import positive_cells
 from tests.helpers import random_boxes
@@ -81,13 +82,15 @@ def test_a_window_is_a_crop_of_the_resized_semantic_map(semantic_hw, is_mirrored
     ],
 )
 def test_the_sizes_that_the_backbones_see(image_hw, pixels, fine, semantic):
-    assert fine_sizes(image_hw, pixels) == fine
+    assert fine_sizes(image_hw, Fine(pixels=pixels)) == fine
     assert semantic_size(fine[0], 140_000, 14) == semantic
 
 
 def test_every_object_of_a_large_image_lies_whole_in_a_window_that_answers_for_it():
     image_hw, random = (5000, 7000), np.random.default_rng(0)
-    views = [view_of(hw, scale) for scale, hw in enumerate(fine_sizes(image_hw, 10**8))]
+    views = [
+        view_of(hw, scale) for scale, hw in enumerate(fine_sizes(image_hw, Fine(pixels=10**8)))
+    ]
     maps, lengths = TwoStreamMaps(image_hw, None, views), np.geomspace(8, 4900, 2000)[:, None]
     corners = random.random((2000, 2)) * (image_hw[::-1] - lengths)
     boxes, finders = as_boxes(np.hstack([corners, corners + lengths])), np.zeros(2000, int)
@@ -142,4 +145,12 @@ def test_the_fine_detail_follows_the_smallest_class(pixels, size, detail):
 )
 def test_the_detail_that_the_data_chooses_spares_the_semantic_map(chosen, detail, semantic, fine):
     settings = resolve(read_recipe("faster") | {"images.detail": chosen}).resolved(detail)
-    assert (settings.maps.pixels, settings.fine.pixels) == (140_000 * semantic, 183_000 * fine)
+    assert (settings.maps.pixels, settings.fine.pixels) == (140_000 * semantic, 182_980 * fine)
+
+
+@pytest.mark.parametrize("tweak", [{"images.detail": 4}, {"maps.pixels": 280_000}])
+def test_a_higher_resolution_reaches_both_streams_of_a_small_photo(tweak):
+    settings = resolve(read_recipe("faster") | tweak).resolved(tweak.get("images.detail", 1))
+    fine_hw = fine_sizes((375, 500), settings.fine)[0]
+    semantic = np.prod(semantic_size(fine_hw, settings.maps.pixels, 14))
+    assert semantic == pytest.approx(settings.maps.pixels, rel=0.05)

@@ -1,12 +1,13 @@
 """The two-stream detector as one module, with random weights and small tiles."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from rcnn.inference.two_stream import TwoStreamExtractor, mirrored_views
 from rcnn.modeling import weights
-from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.modeling.frozen_backbone import FrozenBackbone, Normaliser
 from rcnn.modeling.layers import seeded
 from rcnn.modeling.two_stream import extraction
 from rcnn.modeling.two_stream.detector import TwoStreamDetector
@@ -53,9 +54,9 @@ def test_it_traces_into_one_graph_that_serves_another_image(detector):
 
 
 def test_tiles_join_into_the_map_of_the_whole_image(backbone):
-    stream = extraction.Stream(backbone, 10, (3, 1))
-    stream.maps = lambda inputs: [functional.avg_pool2d(inputs, 15, 5, 5)]
-    for image, (joined,) in zip(IMAGES, stream(IMAGES, map), strict=True):
+    stream = extraction.Stream(backbone, [5, 10], (3, 1))
+    stream.maps = lambda inputs: [functional.avg_pool2d(inputs, 3 * n, n, n) for n in (5, 10)]
+    for image, (joined, _) in zip(IMAGES, stream(IMAGES, map), strict=True):
         planes = torch.from_numpy(backbone.normalise(image.numpy())).permute(2, 0, 1)
         expected = stream.maps(planes)[0].permute(1, 2, 0)
         assert ((joined.floats() - expected).abs() < 0.6 * joined.steps).all()
@@ -64,10 +65,17 @@ def test_tiles_join_into_the_map_of_the_whole_image(backbone):
 def test_a_large_image_gives_the_same_maps_on_all_the_threads(backbone, monkeypatch):
     def stored():
         maps = TwoStreamExtractor(backbone, backbone, SETTINGS)(IMAGES[0].numpy())
-        views = *maps.views, *mirrored_views(backbone, 10**6)(IMAGES[0].numpy())
+        views = *maps.views, *mirrored_views(backbone, SETTINGS.fine)(IMAGES[0].numpy())
         return [maps.semantic.values, *(each.values for view in views for each in view.maps)]
 
     expected = stored()
-    monkeypatch.setattr(extraction, "LARGE", 100)
+    monkeypatch.setattr("rcnn.inference.two_stream.LARGE", 100)
     monkeypatch.setattr(backbone, "infer", None)
     torch.testing.assert_close(stored(), expected, atol=0, rtol=0)
+
+
+def test_the_normalisation_keeps_the_rounding_of_stored_models():
+    levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(256, 1, 3)
+    pretrained = weights._build("resnet18")
+    expected = np.float32((levels / 255 - pretrained.mean) / pretrained.std)
+    assert (Normaliser(pretrained)(levels) == expected).all()
