@@ -40,6 +40,11 @@ def main():
     print({name: round(stage["seconds"], 1) for name, stage in cold["printed"]["stages"].items()})
     score = "miou" if segments else "map"
     print(f"{score}: {100 * cold['printed'][score]:.1f}")
+    if not segments:
+        print({name: round(100 * (ap or 0), 1) for name, ap in cold["printed"]["coco"].items()})
+        print(
+            f"calibration error: {cold['printed']['operating_point']['calibration_error'] or 0:.3f}"
+        )
     print(
         f"peak memory: {cold['peak_gb']:.2f} GB; cache: {stored / len(samples) / 1e6:.2f} MB/image"
     )
