@@ -14,6 +14,7 @@ from rcnn.modeling.two_stream.extraction import FineStream, Map, TwoStreams, as_
 from rcnn.modeling.two_stream.maps import TwoStreamMaps, View
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
 from rcnn.runtime.hardware import Hardware
+from rcnn.runtime.memory import trim_heaps
 from rcnn.runtime.on_device import OnDevice
 from rcnn.settings import Settings
 from rcnn.settings.sections import Fine
@@ -58,6 +59,7 @@ def _on_threads[Result](
     """Give an image to one of the network's threads, or a large one's tiles to all of them."""
     if network.on_cpu and is_large(image.shape[0] * image.shape[1], fine):
         with LARGE_IMAGES_TURN:
+            trim_heaps()  # The last image's thread would otherwise keep its memory.
             return forward(as_batch(image, network.device), network.map)
     return network.infer(lambda: forward(as_batch(image, network.device), map))
 

@@ -33,4 +33,10 @@ def return_freed_memory() -> None:
     """Give freed memory back to the kernel, since one thread cannot reuse another thread's heap."""
     if LIBC:
         LIBC.mallopt(TOP_PAD, 1 << 20)
+    trim_heaps()
+
+
+def trim_heaps() -> None:
+    """Give back the memory that is free now, and go on keeping what is freed later."""
+    if LIBC:
         LIBC.malloc_trim(0)
