@@ -69,6 +69,7 @@ FAST = sets(
     *("head.method=fast-rcnn", "head.neck=32", "head.width=64", "detect.rescore=true"),
     *("train.epochs=0", "train.min_steps=8", "train.images=2", "train.regions=32"),
 )
+FP32 = "--precision=fp32"
 FASTER = [*FAST, *sets("propose.method=rpn", "rpn.width=16", "rpn.sizes=32,64")]
 
 

@@ -10,12 +10,13 @@ from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.postprocessing import Scored
 from rcnn.modeling.two_stream.detector import TwoStreamDetector
-from rcnn.modeling.two_stream.extraction import FineStream, Map, TwoStreams, as_batch
+from rcnn.modeling.two_stream.extraction import FineStream, TwoStreams, as_batch
 from rcnn.modeling.two_stream.maps import TwoStreamMaps, View
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.memory import trim_heaps
 from rcnn.runtime.on_device import OnDevice
+from rcnn.runtime.parallel import Map
 from rcnn.settings import Settings
 from rcnn.settings.sections import Fine
 

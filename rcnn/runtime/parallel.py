@@ -6,8 +6,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from typing import Any
 
 from rcnn.runtime.cpu_quota import cpu_quota
+
+Map = Callable[..., Iterable[Any]]  # the built-in `map`, or one that shares the work among threads
 
 _worker = threading.local()
 

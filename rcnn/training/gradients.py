@@ -1,6 +1,6 @@
 """Computing a step's gradient from its parts, on this process's threads or across ranks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
+
+from rcnn.runtime.parallel import Map
 
 Losses = dict[str, Tensor]
 Gradients = Sequence[Tensor | None]
@@ -72,9 +74,7 @@ class Objective(nn.Module):
 class OnThreads:
     """Gradient accumulation over a step's parts within one process."""
 
-    def __init__(
-        self, objective: Objective, parameters: Sequence[Tensor], each: Callable[..., Iterable[Any]]
-    ) -> None:
+    def __init__(self, objective: Objective, parameters: Sequence[Tensor], each: Map) -> None:
         """Take an executor's `map` as `each`, or the built-in one to stay on the calling thread."""
         self._objective, self._parameters, self._map = objective, parameters, each
 

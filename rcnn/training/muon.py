@@ -5,11 +5,12 @@ Torch's own takes no convolutions, and iterates on the whole matrix in bf16, whi
 """
 
 import math
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from rcnn.runtime.parallel import Map
 
 MIN_SIDE = 24  # Narrower matrices, such as the outputs', are left to AdamW.
 COEFFICIENTS, ITERATIONS = (3.4445, -4.775, 2.0315), 5
@@ -41,7 +42,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class MuonWithAdamW(torch.optim.AdamW):
     """Muon for the groups that are marked `orthogonal`, and AdamW for the others."""
 
-    each: Callable[..., Iterable[Any]] = map  # An executor's `map` updates matrices side by side.
+    each: Map = map  # An executor's `map` updates matrices side by side.
 
     def step(self, closure: Any = None) -> Any:
         groups = (group for group in self.param_groups if group["orthogonal"])

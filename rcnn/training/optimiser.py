@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from rcnn.runtime.parallel import Map
 from rcnn.settings.learning import Learning
 from rcnn.training.muon import MuonWithAdamW, suits_muon
 
@@ -65,7 +65,7 @@ class Optimiser:
             self._torch = MuonWithAdamW(groups, betas=(settings.momentum, 0.99), fused=True)
         self.scaler = torch.amp.GradScaler(parameters[0].device.type, enabled=scale_loss)
 
-    def use_threads(self, each: Callable[..., Iterable[Any]]) -> None:
+    def use_threads(self, each: Map) -> None:
         """Share Muon's work out by an executor's `map`, which changes no result."""
         if isinstance(self._torch, MuonWithAdamW):
             self._torch.each = each

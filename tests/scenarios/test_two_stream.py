@@ -11,8 +11,9 @@ from safetensors.numpy import load_file
 import rcnn
 import rcnn.training.two_stream.losses
 from stages.run import Run
-from tests.helpers import annotation, failing_on_call
-from tests.project import computed, outputs, rcnn_json, refusal, sets, two_stream
+from tests.clusters import torchrun
+from tests.helpers import NEEDS_GPU, annotation, failing_on_call
+from tests.project import FP32, computed, outputs, rcnn_json, refusal, sets, two_stream
 
 AFTER = {"detect": 6, "evaluate": 1}
 
@@ -22,8 +23,9 @@ def test_it_learns_tight_boxes_and_its_model_repeats_the_run(project, recipe):
     summary = project.run("all", *two_stream(project, recipe, "train.min_steps=120"))
     assert summary["coco"]["ap75"] > 0.25
     project.assert_the_model_repeats_the_run()
-    assert computed(project.run("evaluate", *sets("detect.svd=48,48"))) == AFTER
-    assert "head.hidden.1.0.weight" in load_file(project.out / "model" / "heads.safetensors")
+    assert computed(project.run("evaluate", *sets("detect.svd=9999,48"))) == AFTER
+    tensors = load_file(project.out / "model" / "heads.safetensors")
+    assert {"head.hidden.0.weight", "head.hidden.1.0.weight"} <= tensors.keys()
     project.assert_the_model_repeats_the_run()
 
 
@@ -54,6 +56,25 @@ def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch):
     project.run("evaluate")
     assert len(calls) - 100 == 8  # steps 5 to 8
     assert outputs(project.out) == project.clean_outputs(*options)
+
+
+@pytest.mark.parametrize(
+    "device, precision", [("cpu", "bf16"), pytest.param("cuda", "auto", marks=NEEDS_GPU)]
+)
+def test_mixed_precision_trains_as_fp32_does(project, device, precision):
+    options = two_stream(project, "faster", "train.min_steps=2", "images.detail=1")
+    exact = project.start(*options, FP32)
+    mixed = project.start(*options, f"--device={device}", f"--precision={precision}", name="-mixed")
+    assert mixed["reports"]["train"] != exact["reports"]["train"]
+    assert mixed["reports"]["train"] == pytest.approx(exact["reports"]["train"], abs=0.15)
+
+
+def test_two_ranks_learn_what_one_process_does(project):
+    """Three images make two parts of unequal weight, of which each rank takes one."""
+    options = [*two_stream(project, "faster", "train.min_steps=4", "train.images=3"), FP32]
+    alone = project.run("train", *options)
+    shared = torchrun(2, "train", *project.arguments("-ranks")[1:], *options)
+    assert shared["reports"]["train"] == pytest.approx(alone["reports"]["train"], rel=1e-3)
 
 
 def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, monkeypatch):

@@ -12,9 +12,7 @@ from rcnn.training.gradients import Rank
 from stages.executors.remote import RemoteJob
 from stages.run import Run
 from tests.clusters import HOST, dask_cluster, free_port, torchrun, wait_until
-from tests.project import FASTER, computed, outputs, rcnn, rcnn_json, refusal, sets
-
-FP32 = "--precision=fp32"
+from tests.project import FASTER, FP32, computed, outputs, rcnn, rcnn_json, refusal, sets
 
 
 def test_dask_matches_a_local_run_though_a_worker_is_killed(project):

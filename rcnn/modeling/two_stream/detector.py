@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from rcnn.modeling.two_stream.extraction import Map, TwoStreams
+from rcnn.modeling.two_stream.extraction import TwoStreams
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
+from rcnn.runtime.parallel import Map
 
 
 class TwoStreamDetector(nn.Module):

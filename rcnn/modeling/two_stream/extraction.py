@@ -1,9 +1,8 @@
 """The two frozen backbones, which turn images of any size into maps, tile by tile."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from rcnn.modeling.two_stream.maps import (
     View,
 )
 from rcnn.ops.tiles import Tile, slices, tiles
+from rcnn.runtime.parallel import Map
 from rcnn.settings import Settings
 from rcnn.settings.sections import Fine
 
@@ -30,8 +30,6 @@ SMALL = 500_000  # Enlarging adds no detail, so no image grows further than one 
 FINE_PER_SEMANTIC = 8  # The semantic stream gets at least a pixel for this many of the fine one's.
 # These are a tile's side and its margin, in cells. Attention's cost grows with the tile's area.
 SEMANTIC_TILES, FINE_TILES = (38, 3), (64, 3)
-
-Map = Callable[..., Iterable[Any]]  # the built-in `map`, or one that shares tiles among threads
 
 
 def fine_sizes(image_hw: tuple[int, ...], fine: Fine) -> list[tuple[int, int]]:

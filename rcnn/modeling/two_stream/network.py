@@ -25,9 +25,7 @@ LEAST_LOGIT = -3.0  # Every cell that ranks above this is a candidate, so a crow
 LEAST_CANDIDATES = 300
 SAME_BOX = 0.8  # Of rough boxes with more IoU than this, only the best is made tight.
 EDGE_PASSES, EDGE_BATCH = 2, 256
-# A score is the class's probability, times the objectness to this power, times e to the doubt
-# about the edges times this weight.
-OBJECTNESS_POWER, DOUBT_WEIGHT = 1.0, -15
+DOUBT_WEIGHT = -15  # The doubt about a box's edges adds to its score's logarithm with this weight.
 
 
 class Regions(NamedTuple):
@@ -120,7 +118,7 @@ class TwoStreamRCNN(nn.Module):
         return found.some(window.answers_for(found.boxes))
 
     def _scored(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
-        rules, prior = self.settings.detect, OBJECTNESS_POWER * regions.objectness[:, None]
+        rules, prior = self.settings.detect, regions.objectness[:, None]
         least = math.log(rules.min_probability) if rules.min_probability else -math.inf
         scores, boxes = self.head(pyramids, regions.boxes[None])
         first_scores, boxes = scores[0, :, 1:] + prior, clipped(boxes, pyramids.sizes)

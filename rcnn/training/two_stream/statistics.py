@@ -37,14 +37,14 @@ def sampled_cells(examples: Sequence[Example]) -> list[Tensor]:
     return [torch.cat(each) for each in zip(*found, strict=True)]
 
 
-def prototypes(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-    """Return some objects' (N, C) appearances and their images' numbers. The classes take turns."""
-    objects, by_class, by_image = (
-        [e.objects() for e in examples],
-        defaultdict(list),
-        defaultdict(list),
-    )
-    pairs = [(image, row) for image, each in enumerate(objects) for row in range(len(each.boxes))]
+def prototypes(examples: Sequence[Example], objects: Sequence[Objects]) -> tuple[Tensor, Tensor]:
+    """Return some objects' (N, C) appearances and their images' numbers. The classes take turns.
+
+    Images that are held out give none.
+    """
+    by_class, by_image = defaultdict(list), defaultdict(list)
+    shown = (number for number, example in enumerate(examples) if example.repeats)
+    pairs = [(image, row) for image in shown for row in range(len(objects[image].boxes))]
     for image, row in np.random.default_rng(0).permutation(pairs).tolist():
         by_class[objects[image].classes[row]].append((image, row))
     for image, row in islice(filter(None, chain(*zip_longest(*by_class.values()))), PROTOTYPES):

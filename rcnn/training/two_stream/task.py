@@ -46,7 +46,7 @@ class TwoStreamTask:
 
         # The cells use no labels, and so are the same whether or not some images are held out.
         cells = statistics.sampled_cells(examples)
-        appearances, images = statistics.prototypes([each for each in examples if each.repeats])
+        appearances, images = statistics.prototypes(examples, objects)
         channels = [each.shape[1] for each in (appearances, *cells)]
         with seeded(train.seed):
             self._layers = TwoStreamRCNN(channels, classes, settings.head.width, settings, has_rpn)
