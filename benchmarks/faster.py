@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 from benchmarks import torchvision_peers
 from benchmarks.measure import rcnn, seconds_each
 from benchmarks.torchvision_peers import as_tensor
 from rcnn import Detector
 from rcnn.evaluation.average_precision import score
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import open_head
 from rcnn.modeling import weights
 from rcnn.modeling.features.maps import MapExtractor
-from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.postprocessing import per_class_nms
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.parallel import usable_cores
@@ -87,12 +87,18 @@ def steps(run):
     compared("a training step of two images", ours, their_training)
 
     together = Hardware("cpu", "fp32", together=True)
-    mapper = MapExtractor(FrozenBackbone(pretrained, together), settings.maps, ["pool4"])
-    tensors = {name: values.numpy() for name, values in task.new_layers().items()}
-    layers = FrozenFastRCNN(tensors, settings, together)
-    ours = seconds_each(
-        lambda s: per_class_nms(layers.score(mapper(s.read())), settings.detect), samples
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        backbone, heads = Path(folder, "backbone.safetensors"), Path(folder, "heads.safetensors")
+        backbone.write_bytes(weights.to_bytes(pretrained))
+        save_file({name: each.contiguous() for name, each in task.new_layers().items()}, heads)
+        mapper = MapExtractor(backbone, settings.maps, ["pool4"], together)
+        layers = open_head(heads, settings, together, mapper.network)
+
+        def detect(sample):
+            return per_class_nms(layers.score(mapper(sample.read())), settings.detect)
+
+        detect(samples[0])
+        ours = seconds_each(detect, samples)
     compared("an inference step", ours, their_inference)
 
 

@@ -4,8 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from safetensors.numpy import save_file
+
 from benchmarks.measure import rcnn, seconds_each
-from rcnn.inference.fast_rcnn import frozen_network
+from rcnn.inference.fast_rcnn import open_head
 from rcnn.modeling.svd import truncated
 from rcnn.runtime.parallel import single_threaded_blas
 from stages.data.subsets import spread
@@ -25,10 +27,15 @@ def main():
     read, whole = scores.maps.reader(context), read_tensors(scores.head, context)
     images = [(read(s), scores.proposals.read(context, s)) for s in spread(run.data.test, 40)]
     for rank in given.ranks:
-        score = frozen_network(truncated(whole, [rank]), run.settings, run.hardware).score
-        with single_threaded_blas():
-            seconds = seconds_each(lambda image, score=score: score(*image), images)
         with tempfile.TemporaryDirectory() as folder:
+            save_file(
+                {k: v.copy() for k, v in truncated(whole, [rank]).items()},
+                file := Path(folder, "layers.safetensors"),
+            )
+            score = open_head(file, run.settings, run.hardware).score
+            score(*images[0])
+            with single_threaded_blas():
+                seconds = seconds_each(lambda image, score=score: score(*image), images)
             config.save(Path(folder))
             done = rcnn("evaluate", "--out", folder, f"--set=detect.svd={rank}")["printed"]
         print(f"rank {rank}: {1000 * seconds:.0f} ms on one core, mAP {100 * done['map']:.1f}")

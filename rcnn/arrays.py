@@ -25,4 +25,11 @@ def library_of(values: Any) -> Any:
 
 def constant(numbers: Any, like: Values) -> Values:  # noqa: UP047
     """Return `numbers` with the type, dtype and device of `like`."""
-    return library_of(like).asarray(numbers, dtype=like.dtype, device=like.device)
+    library = library_of(like)
+    # Only `torch.tensor` takes the symbolic sizes of a trace, but it would copy a tensor.
+    make = (
+        library.tensor
+        if library is not np and isinstance(numbers, list | tuple)
+        else library.asarray
+    )
+    return make(numbers, dtype=like.dtype, device=like.device)

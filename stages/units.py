@@ -23,7 +23,7 @@ from rcnn.ops.boxes import as_boxes
 from rcnn.runtime.parallel import single_threaded_blas, thread_map
 from rcnn.settings import Settings
 from stages.engine.context import Context
-from stages.extract.networks import frozen, load_weights
+from stages.extract.networks import file_of, load_weights
 from stages.extract.steps import FeatureMaps, ProposalFeatures, RegionsOfWarps, WholeImages
 from stages.plan.common import Parts
 
@@ -33,18 +33,15 @@ SIDE = 160  # pixels, of a tile in the contact sheet
 class Layer(ABC):
     """A run's pool4 or pool5, seen as `grid` × `grid` × `channels` units for each region."""
 
-    network: FrozenBackbone
     grid: int
+    channels: int
     padding, warp_mode = 0, "warp"  # how a tile frames its region, as the network is given it
     is_cached: bool
 
     def __init__(self, context: Context, parts: Parts, settings: Settings, name: str) -> None:
         self.context, self.parts, self.settings, self.name = context, parts, settings, name
         self.extract = next((s.steps[0] for s in parts.stages if s.name == "extract"), None)
-
-    @property
-    def channels(self) -> int:
-        return self.network.channels[self.name]
+        self.file = file_of(parts.backbone, context)
 
     @abstractmethod
     def values(self, sample: Sample, boxes: Boxes, channels: list[int]) -> Array:
@@ -87,7 +84,7 @@ class Layer(ABC):
         image = self.context.data.read(sample)
         warps = warp.plan(as_boxes(box), image.shape, SIDE, self.padding, self.warp_mode)
         crop = warp.warp_with_opencv(image.astype(np.float32) - 128, warps)
-        return np.ascontiguousarray(crop[0].permute(1, 2, 0).numpy() + 128.5, np.uint8)
+        return (crop[0] + 128.5).astype(np.uint8)
 
 
 class LayerOfWarps(Layer):
@@ -97,8 +94,8 @@ class LayerOfWarps(Layer):
         super().__init__(context, parts, settings, name)
         assert isinstance(self.extract, ProposalFeatures)
         self.is_cached = name in settings.features.stored_layers
-        self.network = frozen(parts.backbone, context, settings.features.size)
-        self._extractor = WarpExtractor(self.network, settings.features, [name])
+        self._extractor = WarpExtractor(self.file, settings.features, [name], context.hardware)
+        self.channels = self._extractor.network.facts["channels"][name]
         self._read = RegionsOfWarps(self.extract).reader(context)
         self.grid = self._extractor.grids[name]
         self.padding = settings.features.padding * SIDE // settings.features.size
@@ -126,7 +123,7 @@ class LayerOfMaps(Layer):
         self.is_cached = (
             isinstance(self.extract, FeatureMaps) and name in settings.features.stored_maps
         )
-        self.network = frozen(parts.backbone, context)
+        self.channels = FrozenBackbone(self.file).facts["channels"][name]
         maps: Any = self.extract
         if not self.is_cached:
             maps = replace(WholeImages.of(settings, parts.backbone), stored_layers=name)

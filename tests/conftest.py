@@ -9,8 +9,28 @@ import torchvision
 from tests.project import Project, write_template
 
 
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    """A trace takes many seconds, so networks run in torch but in the tests marked `onnx`.
+
+    All the test processes share a folder of graphs, apart from the user's own.
+    """
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RCNN_GRAPHS", str(shared / "graphs"))
+        patch.setenv("RCNN_RUNTIME", "torch")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def runtime(request, monkeypatch):
+    if request.node.get_closest_marker("onnx"):
+        monkeypatch.delenv("RCNN_RUNTIME")
+
+
 @pytest.fixture(scope="session")
-def template(tmp_path_factory):
+def template(tmp_path_factory, environment):
     """A project with one finished run."""
     root = tmp_path_factory.mktemp("template")
     write_template(root)

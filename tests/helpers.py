@@ -12,11 +12,35 @@ from PIL import Image
 from rcnn.data.labels import Labels
 from rcnn.evaluation.bootstrap import resample
 from rcnn.evaluation.matching import match_detections
+from rcnn.modeling import weights
 from rcnn.modeling.features.regions import FeatureTable
 from rcnn.ops.boxes import as_boxes
 from rcnn.training.region_examples import TrainingImage
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def seeded_network(name):
+    """Random weights, with batch norms that do not fold to nothing."""
+    torch.manual_seed(0)
+    pretrained = weights._build(weights._qualified(name))
+    for module in pretrained.model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for tensor in (module.weight, module.running_var):
+                torch.nn.init.uniform_(tensor, 0.5, 1.5)
+            for tensor in (module.bias, module.running_mean):
+                torch.nn.init.normal_(tensor, 0, 0.1)
+    return pretrained
+
+
+def saved(pretrained, folder):
+    (path := folder / "backbone.safetensors").write_bytes(weights.to_bytes(pretrained))
+    return path
+
+
+def assert_near(actual, expected, share=1e-4):
+    actual, expected = (torch.as_tensor(x).float().cpu().flatten() for x in (actual, expected))
+    assert actual.dist(expected) < share * expected.norm()
 
 
 def random_boxes(random, count, extent=100):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import timm
@@ -45,6 +47,13 @@ def rcnn_json(*arguments):
     result = rcnn(*arguments, "--json")
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
+
+
+def predicted_without_torch(model, photo):
+    program = "import sys; from rcnn_cli.main import main; main(standalone_mode=False); "
+    program += "assert 'torch' not in sys.modules"
+    command = "predict", model, photo, "--threshold=0", "--device=cpu", "--json"
+    return json.loads(subprocess.check_output([sys.executable, "-c", program, *command]))[0]
 
 
 def refusal(*arguments):

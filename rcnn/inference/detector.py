@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from rcnn.arrays import Boxes, Pixels
-from rcnn.inference.fast_rcnn import frozen_network
+from rcnn.inference.fast_rcnn import Head, open_head
 from rcnn.inference.model import Model, load_model, reporting_damage
-from rcnn.inference.model_folder import PROPOSER
-from rcnn.inference.predictor import Predictor
+from rcnn.inference.model_folder import HEADS, PROPOSER
+from rcnn.inference.predictor import Extractor, Predictor, extractor_of
 from rcnn.inference.thresholds import Threshold, by_class
-from rcnn.inference.two_stream import FrozenTwoStream, TwoStreamExtractor
+from rcnn.inference.two_stream import TwoStreamExtractor
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.pooled import ImageMaps
 from rcnn.modeling.linear_head import LinearHead
@@ -40,15 +40,17 @@ class Detector(Predictor):
         self._propose: Callable[[Pixels], Boxes] = partial(propose, settings=settings.propose)
         self._score: Callable[[Pixels], Scored]
         if settings.is_fast:
-            with reporting_damage(model.folder):
-                self._network = frozen_network(model.tensors, settings, hardware)
+            job = "detect" if settings.trains_rpn else "score"
+            self._head = _loaded_head(model, hardware, self._extractor, job)
             self._score = self._score_by_network
         else:
             self._score = partial(self._score_linearly, LinearHead.from_tensors(model.tensors))
         if settings.trains_rpn:
-            self._propose = lambda image: self.propose_from_maps(self._maps(image))
+            self._propose = lambda image: self._head.propose(_maps(self._extractor, image))
         elif settings.propose.method == "rpn":
-            self._propose = Detector(load_model(model.folder / PROPOSER), hardware).propose
+            extractor = extractor_of(proposer := load_model(model.folder / PROPOSER), hardware)
+            rpn = _loaded_head(proposer, hardware, extractor, "propose")
+            self._propose = lambda image: rpn.propose(_maps(extractor, image))
 
     def __call__(self, image: Pixels, threshold: Threshold = THRESHOLD) -> Detections:
         """Return the objects in an RGB uint8 image whose probability is at least `threshold`.
@@ -68,27 +70,29 @@ class Detector(Predictor):
         """Return all the (N, 4) proposals for an RGB uint8 image, in its pixels and best first."""
         return self._propose(checked_pixels(image))
 
-    def propose_from_maps(self, maps: ImageMaps | TwoStreamMaps) -> Boxes:
-        """Return the proposals of the model's own RPN, from maps that its backbone has made."""
-        return self._network.propose(maps)
-
     def _rois(self, image: Pixels) -> Boxes:
         """Return the top proposals, which are the ones that the head scores."""
         return self._propose(image)[self.settings.propose.first]
 
-    def _maps(self, image: Pixels) -> ImageMaps | TwoStreamMaps:
-        assert isinstance(self._extractor, MapExtractor | TwoStreamExtractor)
-        return self._extractor(image)
-
     def _score_by_network(self, image: Pixels) -> Scored:
         """With an RPN of its own, the proposals and the scores come from one pass."""
-        given, network = None if self.settings.trains_rpn else self._rois(image), self._network
-        if isinstance(network, FrozenTwoStream) and isinstance(self._extractor, TwoStreamExtractor):
-            return network.score_image(self._extractor.streams, image, given)
-        return network.score(self._maps(image), given)
+        given = None if self.settings.trains_rpn else self._rois(image)
+        return self._head.score(_maps(self._extractor, image), given)
 
     def _score_linearly(self, head: LinearHead, image: Pixels) -> Scored:
         assert not isinstance(self._extractor, TwoStreamExtractor)
         proposals = self._rois(image)
         features = self._extractor.regions(image, proposals, self.settings)
         return head.score(proposals, features, image.shape, self.settings)
+
+
+def _loaded_head(model: Model, hardware: Hardware, extractor: Extractor, job: str) -> Head:
+    with reporting_damage(model.folder):
+        head = open_head(model.folder / HEADS, model.settings, hardware, extractor.network)
+        head.load(job)
+    return head
+
+
+def _maps(extractor: Extractor, image: Pixels) -> ImageMaps | TwoStreamMaps:
+    assert isinstance(extractor, MapExtractor | TwoStreamExtractor)
+    return extractor(image)

@@ -1,68 +1,109 @@
-"""Running a trained `FastRCNN` on a device, with arrays in and arrays out."""
+"""Running either kind of trained Fast R-CNN on an image's maps, with arrays in and arrays out."""
 
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
 
-import torch
+import numpy as np
+from safetensors import safe_open
 
 from rcnn.arrays import Array, Boxes
-from rcnn.inference.two_stream import FrozenTwoStream
-from rcnn.modeling.build_fast_rcnn import from_tensors
-from rcnn.modeling.fast_rcnn import Pyramid
-from rcnn.modeling.features.pooled import ImageMaps
+from rcnn.errors import RcnnError
 from rcnn.modeling.postprocessing import Scored
-from rcnn.modeling.two_stream.network import MARK
+from rcnn.modeling.two_stream.maps import TwoStreamMaps
+from rcnn.runtime.blueprint import Blueprint, file_digest
+from rcnn.runtime.choice import start, start_in_torch
 from rcnn.runtime.hardware import Hardware
-from rcnn.runtime.on_device import OnDevice
+from rcnn.runtime.runner import Runner
 from rcnn.settings import Settings
 from rcnn.settings.fields import maps_behind
 
+TWO_STREAM_MARK = "gate.cut"  # Only that network has a tensor of this name.
+# The networks read no other settings, so changing any other needs no new graph.
+READ = (
+    *("features.layer", "head.neck", "head.blocks", "head.shared_boxes", "fine.width", "pooling.*"),
+    *("rpn.*", "propose.top", "detect.rescore", "detect.min_probability", "maps.short_sides"),
+)
 
-class FrozenNetwork(Protocol):
-    """Either kind of Fast R-CNN. Each takes the maps that it was trained on."""
-
-    def propose(self, maps: Any) -> Boxes: ...
-
-    def score(self, maps: Any, proposals: Boxes | None = None) -> Scored: ...
-
-
-def frozen_network(
-    tensors: dict[str, Array], settings: Settings, hardware: Hardware
-) -> FrozenNetwork:
-    """Load the kind of network that the tensors belong to."""
-    return (FrozenTwoStream if MARK in tensors else FrozenFastRCNN)(tensors, settings, hardware)
+Start = Callable[[Blueprint], Runner]
 
 
-class FrozenFastRCNN(OnDevice):
-    """The network of a model's `tensors`. Several threads may call it at once."""
+class Head:
+    """The layers in a file, which are loaded for each job when it first comes up."""
 
-    def __init__(self, tensors: dict[str, Array], settings: Settings, hardware: Hardware) -> None:
-        super().__init__(hardware)
-        self.network = from_tensors(tensors, settings).eval().requires_grad_(False)
-        # Only the weights are rounded. The anchors and the box statistics stay in fp32.
-        for weights in self.network.parameters():
-            weights.data = weights.data.to(self.dtype)
-        self.call(self.network.to, self.device)
+    def __init__(self, blueprint: Blueprint, settings: Settings, start: Start) -> None:
+        self._blueprint, self._settings, self._start = blueprint, settings, start
+        self._runners, self._lock = dict[str, Runner](), threading.Lock()
+        self._digest = file_digest(blueprint.files[0])
 
-    def propose(self, maps: ImageMaps) -> Boxes:
-        """Return the RPN's proposals, best first. Without `rpn.candidates`, they serve training."""
-        rpn = (settings := self.network.settings).rpn
-        candidates = rpn.candidates if "rpn.candidates" in settings else rpn.train_candidates
-        return self.run(lambda: self.network.propose(self._pyramid(maps), candidates).cpu().numpy())
+    def load(self, job: str) -> Runner:
+        """Return the network that does a `Job`."""
+        with self._lock:
+            if job not in self._runners:
+                (file,), options = self._blueprint.files, {**self._blueprint.options, "job": job}
+                if not file.exists() or file_digest(file) != self._digest:
+                    raise RcnnError(f"{file} has changed since it was opened. Load it again.")
+                self._runners[job] = self._start(self._blueprint._replace(options=options))
+            return self._runners[job]
 
-    def score(self, maps: ImageMaps, proposals: Boxes | None = None) -> Scored:
+    def propose(self, maps: Any) -> Boxes:
+        """Return the RPN's proposals, best first."""
+        raise NotImplementedError
+
+    def score(self, maps: Any, proposals: Boxes | None = None) -> Scored:
         """Score the proposals, or else the RPN's."""
+        job, given = ("detect", []) if proposals is None else ("score", [proposals])
+        return Scored(*self._run(job, maps, *given)).ranked(self._settings.detect)
 
-        def forward() -> Scored:
-            boxes = None if proposals is None else torch.from_numpy(proposals).to(self.device)
-            return Scored(
-                *(each.cpu().numpy() for each in self.network(self._pyramid(maps), boxes))
-            )
+    def _run(self, job: str, maps: Any, *given: Boxes) -> Sequence[Array]:
+        raise NotImplementedError
 
-        return self.run(forward).ranked(self.network.settings.detect)
 
-    def _pyramid(self, maps: ImageMaps) -> Pyramid:
-        layers = (maps.layers[name] for name in maps_behind(self.network.settings.features.layer))
-        scales = [
-            [self.upload(torch.from_numpy(m)) for m in each] for each in zip(*layers, strict=True)
-        ]
-        return Pyramid(scales, maps.input_hws, maps.image_hw)
+class OnTwoStreams(Head):
+    """The network that takes `TwoStreamMaps`, one view at a time."""
+
+    def propose(self, maps: TwoStreamMaps) -> Boxes:
+        boxes, objectness = self._run("propose", maps)
+        return boxes[np.argsort(-objectness, kind="stable")]
+
+    def _run(self, job: str, maps: TwoStreamMaps, *given: Boxes) -> Sequence[Array]:
+        runner, found = self.load(job), []
+        for view in maps.views:
+            place = np.array([*maps.image_hw, view.scale])
+            found.append(runner(place, *chain(maps.semantic, *view.maps), *given))
+        return [np.concatenate(column) for column in zip(*found, strict=True)]
+
+
+class OnOneStream(Head):
+    """The published parts, which take `ImageMaps`."""
+
+    def propose(self, maps: Any) -> Boxes:
+        return self._run("propose", maps)[0]
+
+    def _run(self, job: str, maps: Any, *given: Boxes) -> Sequence[Array]:
+        layers = [maps.layers[name] for name in maps_behind(self._settings.features.layer)]
+        sizes = np.array([maps.image_hw, *maps.input_hws])
+        return self.load(job)(sizes, *chain(*zip(*layers, strict=True)), *given)
+
+
+def open_head(
+    file: Path, settings: Settings, hardware: Hardware, backbone: Runner | None = None
+) -> Head:
+    """Open the kind of network that the file holds.
+
+    Behind a `backbone`, it gets the quickest runtime. On stored maps it runs in torch, where newly
+    trained layers need no preparation.
+    """
+    with safe_open(file, "numpy") as tensors:
+        has_two_streams = TWO_STREAM_MARK in set(tensors.keys())
+    options: dict[str, Any] = {"settings": settings.only(*READ)}
+    starter = partial(start if backbone else start_in_torch, hardware=hardware)
+    if has_two_streams:
+        module = "rcnn.modeling.frozen_heads.TwoStreamHead"
+        return OnTwoStreams(Blueprint(module, (file,), options), settings, starter)
+    options["channels"] = backbone.facts["channels"] if backbone else {}
+    module = "rcnn.modeling.frozen_heads.PublishedHead"
+    return OnOneStream(Blueprint(module, (file,), options), settings, starter)

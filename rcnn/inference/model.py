@@ -1,6 +1,5 @@
 """Writing and reading the `model/` folder, which holds a whole model and no code."""
 
-import hashlib
 import json
 import math
 import shutil
@@ -25,6 +24,7 @@ from rcnn.inference.model_folder import (
     TRAINED_ON,
     find_model,
 )
+from rcnn.runtime.blueprint import file_digest
 from rcnn.settings import Settings
 from rcnn.settings.conflicts import validated
 
@@ -79,7 +79,7 @@ def save_model(
         portable["propose"]["method"] = "selective-search"
     if math.isinf(settings.detect.min_score):  # JSON cannot represent infinity.
         portable["detect"]["min_score"] = "-inf"
-    digests = {name: _sha256(folder / name) for name in (*backbones, HEADS)}
+    digests = {name: file_digest(folder / name) for name in (*backbones, HEADS)}
     description = {"format": FORMAT, "classes": classes, "settings": portable, "sha256": digests}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     if "rpn.hidden.bias" in tensors:
@@ -99,18 +99,13 @@ def load_model(path: Path) -> Model:
         if description["format"] > FORMAT:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
         for name in description.get("sha256", {}).keys() & {BACKBONE, FINE_BACKBONE, HEADS}:
-            if _sha256(folder / name) != description["sha256"][name]:
+            if file_digest(folder / name) != description["sha256"][name]:
                 raise ValueError(f"{name} is not the file that was saved")
         classes, tensors = description["classes"], load_file(folder / HEADS)
         settings = validated(description["settings"])
         if len(classes) != _scored_classes(tensors, settings):
             raise ValueError("its class list does not match the number of classes it scores")
         return Model(folder, classes, tensors, settings)
-
-
-def _sha256(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _scored_classes(tensors: dict[str, Array], settings: Settings) -> int:

@@ -1,6 +1,5 @@
 """What `Detector` and `Segmenter` share: opening a model, and its backbone."""
 
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import ClassVar, Self
@@ -8,12 +7,25 @@ from typing import ClassVar, Self
 from rcnn.errors import RcnnError
 from rcnn.inference.model import Model, load_model
 from rcnn.inference.model_folder import BACKBONE, FINE_BACKBONE
-from rcnn.inference.two_stream import TwoStreamExtractor
-from rcnn.modeling import weights
-from rcnn.modeling.features.maps import MapExtractor
+from rcnn.inference.two_stream import FineExtractor, TwoStreamExtractor
+from rcnn.modeling.features.maps import FullyConnectedLayers, MapExtractor
 from rcnn.modeling.features.warped import WarpExtractor
-from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.runtime.hardware import Hardware
+
+Extractor = MapExtractor | TwoStreamExtractor | WarpExtractor
+
+
+def extractor_of(model: Model, hardware: Hardware) -> Extractor:
+    """Load the model's backbone, or both of them."""
+    file, settings, features = model.folder / BACKBONE, model.settings, model.settings.features
+    if settings.is_two_stream:
+        fine = FineExtractor(model.folder / FINE_BACKBONE, settings.fine, hardware)
+        return TwoStreamExtractor(file, fine, settings, hardware)
+    if features.method == "warp":
+        return WarpExtractor(file, features, features.stored_layers, hardware)
+    reads_fc = features.reads_fc and not settings.is_fast
+    layers = FullyConnectedLayers(file, hardware) if reads_fc else None
+    return MapExtractor(file, settings.maps, features.stored_maps, hardware, layers)
 
 
 class Predictor:
@@ -26,20 +38,7 @@ class Predictor:
         if settings.segment.enabled != self.segments:
             kind = "Segmenter" if settings.segment.enabled else "Detector"
             raise RcnnError(f"The model in {model.folder} is a {kind.lower()}. Use rcnn.{kind}.")
-        pretrained, features = weights.from_file(model.folder / BACKBONE), settings.features
-        self._extractor: MapExtractor | TwoStreamExtractor | WarpExtractor
-        if settings.is_two_stream:
-            both = pretrained, weights.from_file(model.folder / FINE_BACKBONE)
-            semantic, fine = (FrozenBackbone(each, hardware) for each in both)
-            self._extractor = TwoStreamExtractor(semantic, fine, settings)
-        elif features.method == "map":
-            network = FrozenBackbone(pretrained, hardware)
-            self._extractor = MapExtractor(network, settings.maps, features.stored_maps)
-            if settings.maps.int8:
-                network.quantise()
-        else:  # An image's regions are enough to keep every thread busy.
-            network = FrozenBackbone(pretrained, replace(hardware, together=False), features.size)
-            self._extractor = WarpExtractor(network, features, features.stored_layers)
+        self._extractor = extractor_of(model, hardware)
 
     @classmethod
     def load(

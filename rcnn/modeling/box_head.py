@@ -57,7 +57,7 @@ class BoxHead(nn.Module):
         height, width = feature_map.shape[:2]
         cells = scaled(boxes, input_hw, (height, width))
         if self.pooling.method == "max":
-            pixel_wh = width / input_hw[1], height / input_hw[0]
+            pixel_wh = scaled(boxes.new_ones(4), input_hw, (height, width))[:2]
             values = roi_max(feature_map, cells, self.pooling.grids[0], pixel_wh)
         else:
             values = roi_align(feature_map, cells, self.edges)

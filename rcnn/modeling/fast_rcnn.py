@@ -12,6 +12,7 @@ from rcnn.modeling.neck import Neck
 from rcnn.modeling.postprocessing import rescore
 from rcnn.modeling.rpn import RPNHead, best_proposals, grid_anchors
 from rcnn.ops.boxes import apply_deltas, best_scales, scaled
+from rcnn.runtime.tracing import in_batches
 from rcnn.settings import Settings
 
 CPU_BATCH, GPU_BATCH = 512, 2048  # The box head takes this many regions at a time.
@@ -81,14 +82,14 @@ class FastRCNN(nn.Module):
         self, pyramid: Pyramid, necks: list[Tensor], boxes: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return (N, K) log probabilities and (N, K, 4) deltas, each box's from its best scale."""
-        scores = boxes.new_empty(len(boxes), len(self.head.means))
-        deltas = boxes.new_empty(*scores.shape, 4)
+        scores = boxes.new_zeros(boxes.shape[0], len(self.head.means))
+        deltas = boxes.new_zeros(*scores.shape, 4)
         choice = best_scales(boxes, pyramid.image_hw, pyramid.input_hws)
+        size = CPU_BATCH if boxes.is_cpu else GPU_BATCH
         for scale, (neck, input_hw) in enumerate(zip(necks, pyramid.input_hws, strict=True)):
             index = (choice == scale).nonzero()[:, 0]
             resized = scaled(boxes[index], pyramid.image_hw, input_hw)
-            batches = resized.split(CPU_BATCH if boxes.is_cpu else GPU_BATCH)
-            outputs = zip(*(self.head(neck, batch, input_hw) for batch in batches), strict=True)
-            logits, standardised = (torch.cat(each).float() for each in outputs)
+            outputs = in_batches(partial(self.head, neck, input_hw=input_hw), resized, size)
+            logits, standardised = (each.float() for each in outputs)
             scores[index], deltas[index] = logits.log_softmax(1)[:, 1:], standardised
         return scores, deltas * self.head.deviations + self.head.means

@@ -1,19 +1,20 @@
-"""Running a frozen backbone as fast as the hardware allows."""
+"""A frozen backbone as the networks that run it on warps, on whole images and on pooled regions."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rcnn.arrays import Array, Pixels
 from rcnn.errors import RcnnError
-from rcnn.modeling.backbones import Backbone, Layers, adapt
-from rcnn.modeling.weights import Pretrained
-from rcnn.runtime.hardware import Hardware
-from rcnn.runtime.on_device import OnDevice
+from rcnn.modeling import weights
+from rcnn.modeling.backbones import Backbone, adapt, with_fully_connected
+from rcnn.ops.adaptive_pooling import adaptive_average
+from rcnn.runtime.frozen import Frozen
+from rcnn.runtime.int8 import quantise
+from rcnn.runtime.tracing import Tensors
 
 
 def fold_batch_norm(backbone: Backbone, probe: Tensor) -> Backbone:
@@ -37,67 +38,101 @@ def fold_batch_norm(backbone: Backbone, probe: Tensor) -> Backbone:
     return folded if all(a.dist(b) <= 1e-3 * b.norm() for a, b in pairs) else backbone
 
 
-def refuse_overflow(features: Tensor, precision: str) -> None:
-    """Raise if any feature is not finite. A traced graph cannot, and goes without the check."""
-    if not torch.compiler.is_compiling() and not features.sum(dtype=torch.float32).isfinite():
-        raise RcnnError(
-            f"The backbone's features overflow in {precision}. "
-            "Try --precision fp32; if that fails too, its weights are at fault."
-        )
+class FrozenBackbone(Frozen):
+    """The base of the networks below. Its facts give the channels and the normalisation."""
 
-
-class Normaliser:
-    """The input normalisation that a set of pretrained weights expects."""
-
-    def __init__(self, pretrained: Pretrained) -> None:
-        # Stored models depend on these very bits, since int8 layers magnify any other rounding.
-        levels = np.arange(256).reshape(256, 1, 1) / 255
-        self._levels = ((levels - pretrained.mean) / np.array(pretrained.std)).astype(np.float32)
-        black, white = self._levels[[0, 255], 0]
-        self.gains, self.shifts = (white - black) / 255, black
-
-    def __call__(self, image: Pixels) -> Array:
-        """Return the image as (H, W, 3) float32, in which the weights' mean colour is zero."""
-        return cv2.LUT(image, self._levels)
-
-
-class FrozenBackbone(OnDevice):
-    """A backbone prepared for inference: on its device, in its precision, batch norms folded."""
-
-    def __init__(self, pretrained: Pretrained, hardware: Hardware, size: int = 160) -> None:
+    def __init__(self, file: Path, size: int = 160) -> None:
         """Try the network on a square image of side `size`. For warps, pass the crops' size."""
-        super().__init__(hardware)
-        self.normalise, self.arithmetic = Normaliser(pretrained), self.precision
-
-        probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+        super().__init__()
+        pretrained = weights.from_file(file)
+        self.stored, self.title = (pretrained.model,), pretrained.architecture
+        self._probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
         try:
-            with torch.no_grad():
-                backbone = adapt(pretrained.model).eval()
-                self.channels = {k: v.shape[1] for k, v in backbone(probe)._asdict().items()}
-                backbone = fold_batch_norm(backbone, probe)
+            self.backbone = adapt(pretrained.model).eval().requires_grad_(False)
+            channels = {k: v.shape[1] for k, v in self.backbone(self._probe)._asdict().items()}
         except (RuntimeError, AssertionError, AttributeError, TypeError, IndexError) as error:
             raise RcnnError(
                 f"Cannot take features from {pretrained.architecture} at {size} pixels: {error}\n"
                 "Try its native features.size, or a timm network that has forward_intermediates."
             ) from error
-        self.backbone = self.call(backbone.to, self.device, self.dtype)
-        self.call(self.backbone.to_channels_last)
+        self.facts = {"channels": channels, "mean": pretrained.mean, "std": pretrained.std}
+
+    def prepare_for_torch(self, dtype: torch.dtype) -> None:
+        self.backbone, self.dtype = fold_batch_norm(self.backbone, self._probe).to(dtype), dtype
+        self.backbone.to_channels_last()
 
     def quantise(self) -> None:
-        """Switch to 8-bit linear layers on a CPU where torch has the kernels, or do nothing."""
-        if self.on_cpu and torch.backends.mkldnn.is_available():
-            from rcnn.runtime.int8 import quantise
+        for part in self.backbone.quantisable():
+            quantise(part)
+            self.facts["int8"] = True
 
-            for part in self.backbone.quantisable():
-                quantise(part)
-                self.arithmetic = f"{self.precision}+int8"
+    def noise(self, height: int, width: int) -> Tensor:
+        """Return an (H, W, 3) image of random bytes."""
+        random = torch.Generator().manual_seed(0)
+        return torch.randint(256, (height, width, 3), generator=random, dtype=torch.uint8)
 
-    def __call__(self, images: Tensor) -> Layers:
-        with torch.inference_mode():
-            return self.backbone(self.upload(images))
+    def planes(self, images: Tensor) -> Tensor:
+        """Turn (N, H, W, 3) floats into the backbone's input."""
+        return images.permute(0, 3, 1, 2).to(self.dtype)
 
-    def to_half(self, features: Tensor) -> Array:
-        """Return features as the fp16 array in which they are stored, or raise if they overflow."""
-        half = features.half()
-        refuse_overflow(half, self.precision)
-        return half.contiguous().cpu().numpy()
+
+class WarpNetwork(FrozenBackbone):
+    """Gives an (N, D) fp16 matrix for each of its layers, for (N, size, size, 3) crops."""
+
+    def __init__(
+        self, file: Path, size: int, layers: Sequence[str], grids: Mapping[str, int]
+    ) -> None:
+        """Pool each map to its side in `grids`, unless fully connected layers dictate another."""
+        super().__init__(file, size)
+        self._size, self._layers = size, layers
+        self.facts["grids"] = {**grids, "pool5": self.backbone.fixed_grid or grids["pool5"]}
+
+    def example(self) -> Tensors:
+        return (torch.zeros(5, self._size, self._size, 3),)
+
+    def trial(self) -> Tensors:
+        return (self._probe.permute(0, 2, 3, 1),)
+
+    def forward(self, crops: Tensor) -> Tensors:
+        layers = self.backbone(self.planes(crops.view(-1, self._size, self._size, 3)))
+        grids, found = self.facts["grids"], []
+        for name in self._layers:
+            values = getattr(layers, name).float()
+            values = adaptive_average(values, grids[name]) if name in grids else values
+            found.append(values.flatten(1).half())
+        return tuple(found)
+
+
+class MapNetwork(FrozenBackbone):
+    """Gives an (H, W, C) fp16 map for each of its layers, for one normalised image."""
+
+    def __init__(self, file: Path, layers: Sequence[str]) -> None:
+        super().__init__(file)
+        self._layers, self.facts["stride"] = layers, self.backbone.stride()
+
+    def example(self) -> Tensors:
+        return (torch.zeros(9 * self.facts["stride"], 11 * self.facts["stride"], 3),)
+
+    def trial(self) -> Tensors:
+        return (self.noise(16 * self.facts["stride"], 6 * self.facts["stride"]) / 64 - 2,)
+
+    def forward(self, image: Tensor) -> Tensors:
+        maps = self.backbone.maps(self.planes(image[None]), self._layers)
+        return tuple(each[0].permute(1, 2, 0).half() for each in maps)
+
+
+class FcNetwork(FrozenBackbone):
+    """Gives AlexNet's or VGG's fc6 and fc7 in fp16, for (N, grid², C) max-pooled features."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(file)
+        self.facts["grid"] = with_fully_connected(self.backbone).fixed_grid
+
+    def example(self) -> Tensors:
+        return (torch.zeros(5, self.facts["grid"] ** 2, self.facts["channels"]["pool5"]),)
+
+    def forward(self, pooled: Tensor) -> Tensors:
+        flat = pooled.to(self.dtype).transpose(1, 2).flatten(1)
+        return tuple(
+            each.half() for each in with_fully_connected(self.backbone).fully_connected(flat)
+        )

@@ -8,6 +8,7 @@ from torchvision import ops
 from rcnn.modeling.layers import init_gaussian, on_map
 from rcnn.ops.boxes import clip, decode, from_centres, sides
 from rcnn.ops.nms import nms
+from rcnn.runtime.tracing import is_tracing
 from rcnn.settings import Rpn
 
 BASE = 16  # The original rounds each anchor's shape at this size, and then scales it.
@@ -26,7 +27,7 @@ def grid_anchors(shapes: Tensor, map_hw: tuple[int, ...], input_hw: tuple[int, i
         (torch.arange(cells, device=shapes.device) + 0.5) * pixels / cells
         for cells, pixels in zip(map_hw, input_hw, strict=True)
     )
-    spots = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+    spots = torch.stack([xs.expand(ys.shape[0], -1), ys[:, None].expand(-1, xs.shape[0])], -1)
     return from_centres(spots[:, :, None], shapes).view(-1, 4)
 
 
@@ -63,8 +64,9 @@ def best_proposals(
     anchors, deltas = (each.T.float().contiguous().T for each in (anchors, deltas))
     boxes = clip(decode(anchors, deltas), image_hw)
     index = (torch.minimum(*sides(boxes).T) >= settings.min_side).nonzero()[:, 0]
-    if 0 < candidates < len(index):
-        index = index[logits[index].topk(candidates, sorted=False).indices].sort().values
+    if candidates:
+        best = logits[index].topk(torch.sym_min(candidates, index.shape[0]), sorted=False)
+        index = index[best.indices].sort().values
     boxes = boxes[index[logits[index].argsort(descending=True, stable=True)]]
     return boxes[kept_by_nms(boxes, settings.nms)]
 
@@ -72,7 +74,7 @@ def best_proposals(
 def kept_by_nms(ranked_boxes: Tensor, max_iou: float) -> Tensor:
     """Return the index of the (N, 4) boxes, sorted best first, that survive greedy NMS."""
     # Our kernel is several times quicker on a CPU, but a traced graph needs torchvision's.
-    if ranked_boxes.is_cpu and not torch.compiler.is_compiling():
+    if ranked_boxes.is_cpu and not is_tracing():
         return torch.from_numpy(nms(ranked_boxes.numpy(), max_iou))
     ranks = torch.arange(ranked_boxes.shape[0], device=ranked_boxes.device)
     return ops.nms(ranked_boxes, -ranks.float(), max_iou)

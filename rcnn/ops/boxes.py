@@ -41,7 +41,8 @@ def clip(boxes: Values, image_hw: tuple[int, ...]) -> Values:
 
 def scaled(boxes: Values, from_hw: tuple[int, ...], to_hw: tuple[int, ...]) -> Values:
     """Take boxes into another frame: the photo's pixels, the network's input or a map's cells."""
-    return boxes * constant([to_hw[1] / from_hw[1], to_hw[0] / from_hw[0]] * 2, boxes)
+    new, old = (constant([each[1], each[0]] * 2, boxes) for each in (to_hw, from_hw))
+    return boxes * (new / old)
 
 
 def mirror(boxes: Values, width: float) -> Values:
@@ -129,5 +130,5 @@ def best_scales(
 
     This is how SPPnet (section 4.1) and Fast R-CNN choose from an image pyramid.
     """
-    growth = constant([h * w / (image_hw[0] * image_hw[1]) for h, w in input_hws], boxes)
+    growth = constant([h * w for h, w in input_hws], boxes) / (image_hw[0] * image_hw[1])
     return abs(sides(boxes).prod(1)[:, None] * growth - IDEAL_AREA).argmin(1)

@@ -1,6 +1,7 @@
-"""Checking and resizing images."""
+"""Checking, normalising and resizing images."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -20,6 +21,20 @@ def checked_pixels(image: Any) -> Pixels:
             "rcnn.read_image(path) gives one."
         )
     return np.ascontiguousarray(pixels)
+
+
+class Normaliser:
+    """The input normalisation that pretrained weights expect, for values from 0 to 1."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        levels = np.arange(256).reshape(256, 1, 1) / 255
+        self._levels = ((levels - mean) / np.array(std)).astype(np.float32)
+        black, white = self._levels[[0, 255], 0]
+        self.gains, self.shifts = (white - black) / 255, black
+
+    def __call__(self, image: Pixels) -> Array:
+        """Return the image as (H, W, 3) float32, in which the weights' mean colour is zero."""
+        return cv2.LUT(image, self._levels)
 
 
 def resize(image: Pixels, new_hw: tuple[int, int]) -> Pixels:

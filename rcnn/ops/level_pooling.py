@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rcnn.ops.boxes import areas, sides
+from rcnn.runtime.tracing import is_tracing
 
 
 def halvings(maps: Tensor, count: int) -> list[Tensor]:
@@ -55,10 +56,14 @@ class Levels:
         rows = first[..., None, None] + rows * size[:, :, :1]
         index = rows[:, :, :, None, :, None] + columns[:, :, None, :, None]
         weights = down[:, :, :, None, :, None] * across[:, :, None, :, None]
-        samples = functional.embedding_bag(
-            index.reshape(-1, 4),
-            self._cells.flatten(0, 1),
-            per_sample_weights=weights.reshape(-1, 4),
-            mode="sum",
+        cells_by_row, shape = self._cells.flatten(0, 1), (*boxes.shape[:2], grid, grid, channels)
+        return _weighted_sums(cells_by_row, index.reshape(-1, 4), weights.reshape(-1, 4)).view(
+            shape
         )
-        return samples.view(*boxes.shape[:2], grid, grid, channels)
+
+
+def _weighted_sums(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """Return N sums of the (M, C) rows that an (N, 4) index picks."""
+    if is_tracing():  # ONNX has no such operator, and would loop over the samples.
+        return weights[:, None] @ functional.embedding(index, rows)
+    return functional.embedding_bag(index, rows, per_sample_weights=weights, mode="sum")

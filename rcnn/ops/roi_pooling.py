@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torchvision.ops import roi_pool
 
+from rcnn.arrays import constant
+from rcnn.runtime.tracing import Kind, is_tracing, node
+
 SAMPLES = 2  # Mask R-CNN takes this many in each bin, along each axis.
 
 
@@ -34,7 +37,7 @@ def _bin_weights(boxes: Tensor, edges: Sequence[float], width: int, height: int)
     ]
     starts, ends = (boxes.T - 0.5)[:, :, None, None].split(2)
     spots = torch.lerp(starts, ends, boxes.new_tensor(along))
-    inside = spots.clamp(0).minimum(boxes.new_tensor([width - 1, height - 1]).view(2, 1, 1, 1))
+    inside = spots.clamp(0).minimum(constant([width - 1, height - 1], boxes).view(2, 1, 1, 1))
     # As in torchvision, a sample within a cell of the map takes its edge, and any other is zero.
     share = ((spots - inside).abs() <= 1) / SAMPLES
     cells, of_next = torch.cat([inside, inside.ceil()], 3).long(), inside.frac() * share
@@ -42,12 +45,18 @@ def _bin_weights(boxes: Tensor, edges: Sequence[float], width: int, height: int)
     return weights.scatter_add_(3, cells, torch.cat([share - of_next, of_next], 3))
 
 
-def roi_max(feature_map: Tensor, boxes: Tensor, grid: int, pixel_wh: Sequence[float]) -> Tensor:
+def roi_max(feature_map: Tensor, boxes: Tensor, grid: int, pixel_wh: Tensor) -> Tensor:
     """Return (N, C × grid × grid) maxima, by Fast R-CNN's rule (its section 2.1).
 
     That rule rounds the positions of a box's first and last pixels, and takes both cells.
     `pixel_wh` is the size of a pixel in cells.
     """
-    corners = boxes - boxes.new_tensor([0, 0, *pixel_wh])
-    pooled = roi_pool(feature_map.permute(2, 0, 1)[None].float(), [corners], grid)
+    last = boxes[:, 2:] - constant(pixel_wh, boxes)
+    planes = feature_map.permute(2, 0, 1)[None].float()
+    numbered = torch.cat([torch.zeros_like(boxes[:, :1]), boxes[:, :2], last], 1)
+    if is_tracing():  # The exporter's own translation does not work.
+        kind = Kind(planes.dtype, [None, int(planes.shape[1]), grid, grid])
+        (pooled,) = node("::MaxRoiPool", [planes, numbered], [kind], pooled_shape=[grid, grid])
+    else:
+        pooled = roi_pool(planes, numbered, grid)
     return pooled.flatten(1).to(feature_map.dtype)

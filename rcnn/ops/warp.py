@@ -5,14 +5,12 @@ the image is uploaded once and the crops never leave the device. Both take an im
 normalised, so that filling with the mean is filling with zero.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from torch.nn.functional import grid_sample
 
-from rcnn.arrays import Array, Boxes
+from rcnn.arrays import Array, Boxes, library_of
 from rcnn.ops.boxes import centres, clip, from_centres, sides
 from rcnn.ops.images import resize_labels
 
@@ -54,17 +52,17 @@ def _inside(boxes: Array, image_hw: tuple[int, ...]) -> Array:
     return _whole_pixels(clipped)
 
 
-def warp_with_opencv(image: Array, warps: Warps) -> torch.Tensor:
-    """Return the (N, 3, size, size) channels-last crops of an (H, W, 3) float32 image."""
+def warp_with_opencv(image: Array, warps: Warps) -> Array:
+    """Return the (N, size, size, 3) crops of an (H, W, 3) float32 image."""
     crops = np.zeros((len(warps.source), warps.size, warps.size, 3), np.float32)
     rectangles = zip(warps.source.tolist(), warps.target.tolist(), strict=True)
     for crop, ((x1, y1, x2, y2), (left, top, right, bottom)) in zip(crops, rectangles, strict=True):
         cv2.resize(image[y1:y2, x1:x2], (right - left, bottom - top), crop[top:bottom, left:right])
-    return torch.from_numpy(crops).permute(0, 3, 1, 2)
+    return crops
 
 
-def warp_masks(superpixels: Array, members: Array, warps: Warps) -> torch.Tensor:
-    """Return (N, 1, size, size) masks that are 1 where a crop shows its own region.
+def warp_masks(superpixels: Array, members: Array, warps: Warps) -> Array:
+    """Return (N, size, size, 1) masks that are 1 where a crop shows its own region.
 
     `superpixels` is the image's (H, W) map of their numbers, and the (N, superpixels) mask
     `members` says which of them each region holds.
@@ -74,12 +72,12 @@ def warp_masks(superpixels: Array, members: Array, warps: Warps) -> torch.Tensor
     for crop, own, (x1, y1, x2, y2), (left, top, right, bottom) in rectangles:
         warped_atoms = resize_labels(superpixels[y1:y2, x1:x2], (bottom - top, right - left))
         crop[top:bottom, left:right] = own[warped_atoms]
-    return torch.from_numpy(crops)[:, None]
+    return crops[..., None]
 
 
-def warp_with_torch(image: torch.Tensor, warps: Warps) -> torch.Tensor:
-    """Return the (N, 3, size, size) crops of an (H, W, 3) float32 tensor, made on its device."""
-    count, size = len(warps.source), warps.size
+def warp_with_torch(image: Any, warps: Warps) -> Any:
+    """Return the (N, size, size, 3) crops of an (H, W, 3) float32 tensor, made on its device."""
+    torch, count, size = library_of(image), len(warps.source), warps.size
     source, target = (
         torch.from_numpy(corners.astype(np.float32)).to(image.device).view(count, 2, 2, 1)
         for corners in (warps.source, warps.target)
@@ -94,6 +92,5 @@ def warp_with_torch(image: torch.Tensor, warps: Warps) -> torch.Tensor:
 
     grid = torch.stack(torch.broadcast_tensors(spot[:, 0, None, :], spot[:, 1, :, None]), dim=-1)
     batch = image.permute(2, 0, 1)[None]
-    crops = grid_sample(batch, grid.view(1, -1, size, 2), align_corners=False)
-    crops = crops.view(3, count, size, size).transpose(0, 1)
-    return crops.contiguous(memory_format=torch.channels_last)
+    crops = torch.nn.functional.grid_sample(batch, grid.view(1, -1, size, 2), align_corners=False)
+    return crops.view(3, count, size, size).permute(1, 2, 3, 0).contiguous()

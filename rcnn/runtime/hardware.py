@@ -21,3 +21,8 @@ class Hardware:
         if self.precision not in PRECISIONS or self.workers < 1:
             choices = ", ".join(PRECISIONS)
             raise RcnnError(f"Give 1 or more workers, and a precision from: {choices}.")
+
+    @property
+    def threads_and_cores(self) -> tuple[int, int]:
+        """Return how many inputs a CPU works on at once, and how many cores each of them gets."""
+        return (1, self.workers) if self.together else (self.workers, 1)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
 from rcnn.errors import RcnnError
 
 # MPS raises a plain RuntimeError. The second message is for one tensor that is too large.
@@ -12,7 +10,7 @@ MESSAGES = "out of memory", "Invalid buffer size"
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or any(m in str(error) for m in MESSAGES)
+    return type(error).__name__ == "OutOfMemoryError" or any(m in str(error) for m in MESSAGES)
 
 
 @contextmanager

@@ -15,12 +15,11 @@ from rcnn.modeling.build_fast_rcnn import for_backbone
 from rcnn.modeling.fast_rcnn import FastRCNN
 from rcnn.modeling.features.maps import input_sizes
 from rcnn.modeling.features.pooled import ImageMaps
-from rcnn.modeling.frozen_backbone import Normaliser
 from rcnn.modeling.layers import SeededDropout, freeze
 from rcnn.modeling.rpn import best_proposals
 from rcnn.modeling.weights import Pretrained
 from rcnn.ops.boxes import encode, mirror, scaled
-from rcnn.ops.images import resize
+from rcnn.ops.images import Normaliser, resize
 from rcnn.settings import Settings
 from rcnn.settings.fields import maps_behind
 from rcnn.training.anchor_labels import anchors_over, label_anchors
@@ -85,7 +84,10 @@ class FastRCNNTask:
     ) -> None:
         self.examples, self.settings, self.phase = repeated(examples), settings, phase
         train = settings.train
-        backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
+        backbone, self.normalise = (
+            adapt(pretrained.model).eval(),
+            Normaliser(pretrained.mean, pretrained.std),
+        )
         self.layers = layers = phase.start or for_backbone(backbone, classes, settings, has_rpn)
         self._maps = maps_behind(settings.features.layer)
         self.network: nn.Module = nn.ModuleList([layers])

@@ -14,11 +14,10 @@ from rcnn.arrays import Array, Boxes
 from rcnn.errors import RcnnError
 from rcnn.modeling.backbones import Dropout, adapt, with_fully_connected
 from rcnn.modeling.features.pooled import PooledRegions
-from rcnn.modeling.frozen_backbone import Normaliser
 from rcnn.modeling.layers import SeededDropout, freeze, init_gaussian, seeded
 from rcnn.modeling.weights import Pretrained
 from rcnn.ops import warp
-from rcnn.ops.images import fit
+from rcnn.ops.images import Normaliser, fit
 from rcnn.settings import Settings
 from rcnn.training.gradients import Part, Rank
 from rcnn.training.sampling import BACKGROUND, Example, image_at, label_rois, repeated
@@ -49,7 +48,10 @@ class FinetuningTask:
         self, pretrained: Pretrained, examples: Sequence[Example], classes: int, settings: Settings
     ) -> None:
         self.examples, self.settings, finetune = repeated(examples), settings, settings.finetune
-        self.backbone, self.normalise = adapt(pretrained.model).eval(), Normaliser(pretrained)
+        self.backbone, self.normalise = (
+            adapt(pretrained.model).eval(),
+            Normaliser(pretrained.mean, pretrained.std),
+        )
         self.backbone.to_channels_last()
         with torch.no_grad(), seeded(finetune.seed):
             self.softmax = init_gaussian(nn.Linear(self.width(), classes + 1), 0.01)
@@ -175,7 +177,8 @@ class OnWarps(FinetuningTask):
         warps = warp.plan(boxes * scale, image.shape, crop.size, crop.padding, crop.warp)
         (left, top), (right, bottom) = warps.source[:, :2].min(0), warps.source[:, 2:].max(0)
         within = warps._replace(source=warps.source - [left, top, left, top])
-        return warp.warp_with_opencv(self.normalise(image[top:bottom, left:right]), within)
+        crops = warp.warp_with_opencv(self.normalise(image[top:bottom, left:right]), within)
+        return torch.from_numpy(crops).permute(0, 3, 1, 2)
 
     def embed(self, inputs: Tensor, dropout: Dropout) -> Tensor:
         return self.backbone.embed(inputs, dropout)

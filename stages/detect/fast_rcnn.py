@@ -1,16 +1,18 @@
 """Scoring regions by Fast R-CNN."""
 
+from pathlib import Path
+
 from rcnn.data.sample import Sample
-from rcnn.inference.fast_rcnn import frozen_network
+from rcnn.inference.fast_rcnn import open_head
 from stages.cache.store import arrays_bytes
-from stages.detect.detections import read_tensors
 from stages.detect.steps import FastRCNNScores
 from stages.engine.context import Context
 from stages.engine.records import Worker
 
 
 def worker(step: FastRCNNScores, context: Context) -> Worker:
-    network = frozen_network(read_tensors(step.head, context), step.settings, context.hardware)
+    (layers,) = step.head
+    network = open_head(Path(context.slot(layers).path), step.settings, context.hardware)
     maps_of = step.maps.reader(context)
 
     def work(sample: Sample) -> bytes:

@@ -1,6 +1,7 @@
 """Loading the backbone, and the extractors that run it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from rcnn.data.sample import Sample
@@ -8,7 +9,7 @@ from rcnn.modeling import weights
 from rcnn.modeling.features.maps import FullyConnectedLayers, MapExtractor
 from rcnn.modeling.features.pooled import ImageMaps
 from rcnn.modeling.features.warped import WarpExtractor
-from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.runtime.runner import Runner
 from stages.engine.context import Context, loaded_once
 from stages.extract.backbone import PretrainedBackbone, Weights
 from stages.extract.steps import FcOnRegions, Warping, WholeImages
@@ -26,32 +27,33 @@ def fetch(step: PretrainedBackbone, context: Context) -> list[bytes]:
 
 
 def load_weights(backbone: Weights, context: Context) -> weights.Pretrained:
-    """Load a copy that may be trained. Until it exists, its starting weights stand in."""
-    return weights.from_file(Path(backbone.at_hand(context).slot(context).path))
+    """Load a copy that may be trained."""
+    return weights.from_file(file_of(backbone, context))
 
 
-def frozen(backbone: Weights, context: Context, *size: int) -> FrozenBackbone:
-    """Return the backbone on its device. Until it is trained, its starting weights stand in."""
-    return _frozen(backbone.at_hand(context), context, *size)
-
-
-@loaded_once
-def _frozen(backbone: Weights, context: Context, *size: int) -> FrozenBackbone:
-    return FrozenBackbone(load_weights(backbone, context), context.hardware, *size)
+def file_of(backbone: Weights, context: Context) -> Path:
+    """Return the weights' file. Until they are trained, those that they start from stand in."""
+    return Path(backbone.at_hand(context).slot(context).path)
 
 
 def warp_extractor(warps: Warping, context: Context) -> WarpExtractor:
-    features = warps.settings.features
-    network = frozen(warps.backbone, context, features.size)
-    return WarpExtractor(network, features, warps.stored_layers.split("+"))
+    return _warp_extractor(replace(warps, backbone=warps.backbone.at_hand(context)), context)
+
+
+@loaded_once
+def _warp_extractor(warps: Warping, context: Context) -> WarpExtractor:
+    file, layers = file_of(warps.backbone, context), warps.stored_layers.split("+")
+    return WarpExtractor(file, warps.settings.features, layers, context.hardware)
 
 
 def map_extractor(maps: WholeImages, context: Context) -> MapExtractor:
-    network, settings = frozen(maps.backbone, context), maps.settings
-    extractor = MapExtractor(network, settings.maps, maps.stored_layers.split("+"))
-    if "maps.int8" in settings and settings.maps.int8:
-        network.quantise()
-    return extractor
+    return _map_extractor(replace(maps, backbone=maps.backbone.at_hand(context)), context)
+
+
+@loaded_once
+def _map_extractor(maps: WholeImages, context: Context) -> MapExtractor:
+    file, layers = file_of(maps.backbone, context), maps.stored_layers.split("+")
+    return MapExtractor(file, maps.settings.maps, layers, context.hardware)
 
 
 def map_on_demand(maps: WholeImages, context: Context) -> Callable[[Sample], ImageMaps]:
@@ -61,14 +63,14 @@ def map_on_demand(maps: WholeImages, context: Context) -> Callable[[Sample], Ima
 
 
 def fully_connected(layers: FcOnRegions, context: Context) -> FullyConnectedLayers:
-    return FullyConnectedLayers(frozen(layers.backbone, context))
+    return FullyConnectedLayers(file_of(layers.backbone, context), context.hardware)
 
 
-def announce(network: FrozenBackbone, context: Context) -> None:
+def announce(network: Runner, context: Context) -> None:
     """Tell the user on which device and in which precision the backbone runs."""
     context.console.say(f"The backbone runs on {network.device} in {network.arithmetic}.")
 
 
-def made_on(network: FrozenBackbone) -> dict[str, str]:
+def made_on(network: Runner) -> dict[str, str]:
     """Return the attributes by which a feature file tells its hardware."""
-    return {"device": network.device.type, "precision": network.arithmetic}
+    return {"device": network.device.partition(":")[0], "precision": network.arithmetic}

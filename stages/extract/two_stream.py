@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 
@@ -13,29 +14,33 @@ from rcnn.arrays import Array, Pixels
 from rcnn.data.sample import Sample
 from rcnn.inference.two_stream import (
     LARGE_IMAGES_TURN,
+    FineExtractor,
     TwoStreamExtractor,
     is_large,
-    mirrored_views,
 )
-from rcnn.modeling.two_stream.extraction import fine_sizes
 from rcnn.modeling.two_stream.maps import STRIDES, Quantised, TwoStreamMaps, View
+from rcnn.modeling.two_stream.sizes import fine_sizes
 from rcnn.runtime.parallel import raise_if_cancelled
 from rcnn.settings import Settings
-from stages.engine.context import Context
+from stages.engine.context import Context, loaded_once
 from stages.engine.costs import Cost, timed
 from stages.engine.records import Worker
 from stages.extract.feature_files import features_bytes, open_features
-from stages.extract.networks import announce, frozen, made_on
+from stages.extract.networks import announce, file_of, made_on
 from stages.extract.steps import MirroredViews, StreamMaps, TrainingMaps
 
 Layout = dict[str, tuple[int, tuple[int, ...], Array]]  # each map's offset, shape and steps
 TIMED_SIDE = 1920
 
 
+@loaded_once
 def extractor(step: StreamMaps, context: Context) -> TwoStreamExtractor:
-    return TwoStreamExtractor(
-        frozen(step.semantic, context), frozen(step.fine, context), step.settings
-    )
+    file, fine = file_of(step.semantic, context), _fine_extractor(step, context)
+    return TwoStreamExtractor(file, fine, step.settings, context.hardware)
+
+
+def _fine_extractor(step: StreamMaps | MirroredViews, context: Context) -> FineExtractor:
+    return FineExtractor(file_of(step.fine, context), step.settings.fine, context.hardware)
 
 
 def worker(step: StreamMaps, context: Context) -> Worker:
@@ -46,11 +51,13 @@ def worker(step: StreamMaps, context: Context) -> Worker:
 
 
 def mirrored_worker(step: MirroredViews, context: Context) -> Worker:
-    views = mirrored_views(network := frozen(step.fine, context), step.settings.fine)
-    attributes = made_on(network)
-    return _worker(
-        lambda image: _file_bytes(_by_name(views(image)), attributes), step.settings, context
-    )
+    extract = _fine_extractor(step, context)
+
+    def to_bytes(image: Pixels) -> bytes:
+        views, _ = extract(cv2.flip(image, 1))
+        return _file_bytes(_by_name(views), made_on(extract.network))
+
+    return _worker(to_bytes, step.settings, context)
 
 
 def _worker(to_bytes: Callable[[Pixels], bytes], settings: Settings, context: Context) -> Worker:
@@ -69,7 +76,7 @@ def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
     """Time one image, or a corner of a large one. The bytes allow for the mirrored views."""
     image, extract = context.data.read(samples[-1]), extractor(step, context)
     seconds, maps = timed(lambda: extract(image[:TIMED_SIDE, :TIMED_SIDE]))
-    whole_hw = fine_sizes(image.shape, step.settings.fine)[0]
+    whole_hw = fine_sizes(np.array(image.shape[:2]), step.settings.fine)[0]
     share = math.prod(maps.views[0].input_hw) / math.prod(whole_hw)
     fine = sum(each.values.nbytes for each in _by_name(maps.views).values())
     side_by_side = context.hardware.workers if extract.network.on_cpu else 1
@@ -111,7 +118,7 @@ def _maps_bytes(maps: TwoStreamMaps, attributes: dict[str, Any]) -> bytes:
 
 def _file_bytes(maps: dict[str, Quantised], attributes: dict[str, Any]) -> bytes:
     arrays = {f"{name}/{k}": v for name, each in maps.items() for k, v in each._asdict().items()}
-    return features_bytes({name: each.numpy() for name, each in arrays.items()}, **attributes)
+    return features_bytes(arrays, **attributes)
 
 
 def _mapped(path: str) -> dict[str, Quantised]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from rcnn.arrays import Boxes
 from rcnn.data.sample import Sample
-from rcnn.inference.detector import Detector
-from rcnn.inference.fast_rcnn import frozen_network
+from rcnn.inference.fast_rcnn import open_head
 from rcnn.inference.model import load_model
-from rcnn.inference.model_folder import BACKBONE, FINE_BACKBONE, find_rpn_model
+from rcnn.inference.model_folder import BACKBONE, FINE_BACKBONE, HEADS, find_rpn_model
+from rcnn.inference.predictor import extractor_of
 from stages.engine.context import Context, loaded_once
 from stages.engine.inputs import given_files
 from stages.extract.backbone import Weights
@@ -20,7 +20,7 @@ from stages.propose.steps import BorrowedRpn, OwnRpn
 def own_finder(method: OwnRpn, context: Context) -> Callable[[Sample], Boxes]:
     """Load the trained layers, and return the function that proposes from an image's maps."""
     settings, maps_of = method.settings, cast(Maps, method.maps).reader(context)
-    network = frozen_network(context.slot(method.layers).read_arrays(), settings, context.hardware)
+    network = open_head(Path(context.slot(method.layers).path), settings, context.hardware)
     return lambda sample: network.propose(maps_of(sample))
 
 
@@ -28,18 +28,19 @@ def own_finder(method: OwnRpn, context: Context) -> Callable[[Sample], Boxes]:
 def borrowed_finder(method: BorrowedRpn, context: Context) -> Callable[[Sample], Boxes]:
     """Load the other run's model, and return the function that proposes for an image."""
     folder = find_rpn_model(method.path)
-    detector = Detector(load_model(folder), context.hardware)
+    model = load_model(folder)
+    extract: Any = extractor_of(model, context.hardware)
     # The run that trained the model may have left its maps in the cache, which spares the backbone.
     weights, fine = (_stored_weights(folder / name) for name in (BACKBONE, FINE_BACKBONE))
-    their_maps: FeatureMaps | StreamMaps = FeatureMaps(WholeImages.of(detector.settings, weights))
-    if detector.settings.is_two_stream:
-        their_maps = StreamMaps(detector.settings, weights, fine)
+    their_maps: FeatureMaps | StreamMaps = FeatureMaps(WholeImages.of(model.settings, weights))
+    if model.settings.is_two_stream:
+        their_maps = StreamMaps(model.settings, weights, fine)
     read = their_maps.reader(context)
+    rpn = open_head(folder / HEADS, model.settings, context.hardware)
 
     def find(sample: Sample) -> Boxes:
-        if context.slot(their_maps, sample).digest:
-            return detector.propose_from_maps(read(sample))
-        return detector.propose(context.data.read(sample))
+        is_cached = context.slot(their_maps, sample).digest
+        return rpn.propose(read(sample) if is_cached else extract(context.data.read(sample)))
 
     return find
 

@@ -9,6 +9,7 @@ from safetensors.torch import save
 from rcnn.modeling import weights
 from rcnn.modeling.backbones import with_fully_connected
 from rcnn.modeling.build_fast_rcnn import from_tensors, measure
+from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.settings.learning import Learning
 from rcnn.training.fast_rcnn import FastRCNNTask, Phase
 from rcnn.training.finetuning import OnMaps, OnWarps
@@ -21,7 +22,7 @@ from stages.cache.checkpoint import CheckpointFile
 from stages.cache.store import arrays_bytes, json_bytes
 from stages.engine.context import Context
 from stages.engine.inputs import ImageSource
-from stages.extract.networks import frozen, load_weights
+from stages.extract.networks import file_of, load_weights
 from stages.extract.steps import FeatureMaps
 from stages.train.steps import FastRCNNPhase, Finetuning, TrainNetwork, TwoStreamTraining
 
@@ -39,11 +40,11 @@ def check(step: TrainNetwork, context: Context) -> None:
         return
     settings = step.task.settings
     size = [settings.features.size] if "features.size" in settings else []
-    network = frozen(step.start, context, *size)
+    backbone = FrozenBackbone(file_of(step.start, context), *size).backbone
     if isinstance(step.task, FastRCNNPhase):
-        network.call(measure, network.backbone, settings)
+        measure(backbone, settings)
     elif not size:
-        with_fully_connected(network.backbone)
+        with_fully_connected(backbone)
 
 
 def compute(step: TrainNetwork, context: Context) -> list[bytes]:

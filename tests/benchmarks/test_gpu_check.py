@@ -9,7 +9,6 @@ from benchmarks.gpu_check import __main__ as command
 from benchmarks.gpu_check.agreement import agreements
 from benchmarks.gpu_check.rates import time_stages
 from benchmarks.gpu_check.workloads import FULL, RECIPES, run, shrunk
-from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.settings.recipes import read_recipe, resolve
 from rcnn.training.optimiser import Optimiser
@@ -60,8 +59,9 @@ def test_an_accelerators_workload_suits_every_recipe_and_runs(tmp_path, monkeypa
 
 
 def mirror_features(monkeypatch):
-    real = FrozenBackbone.to_half
-    monkeypatch.setattr(FrozenBackbone, "to_half", lambda self, values: real(self, values.flip(-1)))
+    monkeypatch.setattr(
+        "rcnn.modeling.features.maps.finite", lambda maps, _: maps[..., ::-1].copy()
+    )
 
 
 def learn_nothing(monkeypatch):

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from benchmarks.gpu_check.workloads import RECIPES, run
 from rcnn import Detector, Segmenter, read_image
-from rcnn.runtime.on_device import OnDevice
+from rcnn.runtime.in_torch import InTorch
 from tests.pretend_device import NAME, DeviceFault, pretend_device
 from tests.project import FASTER, computed, rcnn_json, sets
 from tests.tiny_recipes import TINY
@@ -56,7 +56,7 @@ def test_so_do_units_a_borrowed_rpn_and_a_softmax(project):
 
 
 def test_a_mixing_planted_on_a_worker_thread_fails_the_recipe(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(OnDevice, "upload", lambda self, values: values.to(self.dtype))
+    monkeypatch.setattr(InTorch, "upload", lambda self, values: torch.as_tensor(values))
     with pretend_device(), pytest.raises(DeviceFault, match="conv2d mixes devices"):
         run("spp", TINY, inputs, tmp_path, NAME)
 

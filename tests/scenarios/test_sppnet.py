@@ -9,15 +9,15 @@ from safetensors.torch import load_file
 import rcnn
 from rcnn.evaluation.result_files import read_results
 from rcnn.modeling import weights
-from rcnn.modeling.features.maps import MapExtractor
-from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.modeling.features.maps import FullyConnectedLayers, MapExtractor
 from rcnn.ops.boxes import as_boxes
+from rcnn.ops.images import Normaliser
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Settings
 from rcnn.settings.recipes import read_recipe, resolve
 from stages.advice import recall_warnings
 from stages.plan import plan
-from tests.helpers import annotation
+from tests.helpers import annotation, saved
 from tests.project import computed, outputs, sets
 from tests.project import rcnn as command
 
@@ -72,19 +72,20 @@ def test_odd_shapes(project, shape):
     assert (boxes >= 0).all() and (boxes[:, 2:] <= shape[::-1]).all()
 
 
-def test_pooled_regions_feed_the_fully_connected_layers_as_they_were_trained():
+def test_pooled_regions_feed_the_fully_connected_layers_as_they_were_trained(tmp_path):
     pretrained = weights._build("torchvision:vgg11")
     settings = resolve(read_recipe("paper-spp") | {"maps.short_sides": 224})
-    mapper = MapExtractor(
-        FrozenBackbone(pretrained, Hardware("cpu", "fp32", 1)), settings.maps, ["pool5"]
-    )
+    file, cpu = saved(pretrained, tmp_path), Hardware("cpu")
+    mapper = MapExtractor(file, settings.maps, ["pool5"], cpu, FullyConnectedLayers(file, cpu))
     image = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     regions = mapper.regions(image, as_boxes([0, 0, 224, 224]), settings)
 
     # For the whole image, 7×7 maxima are the network's own last pooling layer.
     pretrained.model.classifier.pop(-1)
     with torch.no_grad():
-        fc7 = pretrained.model(torch.tensor(mapper.network.normalise(image)).permute(2, 0, 1)[None])
+        fc7 = pretrained.model(
+            torch.tensor(Normaliser(pretrained.mean, pretrained.std)(image)).permute(2, 0, 1)[None]
+        )
     np.testing.assert_allclose(regions.rows("fc7", np.arange(1)), fc7, atol=0.01 * fc7.max().item())
     assert regions.rows("pool5", np.arange(1)).shape == (1, 50 * 512)
 

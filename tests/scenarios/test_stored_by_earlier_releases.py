@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import contents, rcnn_json, sets
+from tests.project import contents, predicted_without_torch, rcnn_json, sets
 
 
 @pytest.fixture(params=[1, 2, 3])
@@ -24,8 +24,10 @@ def old(project, request):
     return project
 
 
-def test_its_model_finds_what_it_found(old):
-    old.assert_the_model_repeats_the_run(precision="fp32")
+@pytest.mark.onnx
+def test_its_model_finds_what_it_found_and_then_needs_no_torch(old):
+    old.assert_the_model_repeats_the_run()
+    assert predicted_without_torch(old.out, old.image(14))["names"]
 
 
 def test_it_compares_and_goes_on_with_nothing_lost(old):

@@ -81,7 +81,7 @@ def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, m
     own = rcnn_json(*project.arguments("-rpn"), "--cache", project.cache, *two_stream(project))
     lender = shutil.copytree(f"{project.out}-rpn/model", tmp_path / "lender")
     with monkeypatch.context() as patch:
-        patch.delattr("rcnn.modeling.two_stream.extraction.TwoStreams.forward")
+        patch.delattr("rcnn.inference.two_stream.TwoStreamExtractor.__call__")
         borrowed = project.run("evaluate", *sets("propose.method=rpn", f"propose.file={lender}"))
     assert borrowed["reports"]["propose"]["val"]["all"] == own["reports"]["propose"]["val"]["all"]
     shutil.rmtree(lender)
@@ -113,6 +113,16 @@ def test_empty_images_slivers_and_specks_train(project, recipe):
     for shape in ((1, 1, 3), (900, 30, 3), (2, 5000, 3)):
         boxes, _, _ = rcnn.Detector.load(project.out)(np.zeros(shape, np.uint8), 0)
         assert (boxes >= 0).all() and (boxes[:, 2:] <= shape[1::-1]).all()
+
+
+def test_a_loaded_detector_never_mixes_in_a_later_model(project):
+    project.run("detect", *two_stream(project))
+    detector, image = rcnn.Detector.load(project.out), rcnn.read_image(project.image(14))
+    expected = rcnn.Detector.load(project.out)(image, 0).scores
+    project.run("detect", *sets("train.min_steps=2"))
+    assert detector(image, 0).scores.tolist() == expected.tolist()
+    with pytest.raises(rcnn.RcnnError, match="Load it again"):
+        detector.propose(image)
 
 
 def test_units_and_a_damaged_fine_backbone(project):

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-import torch
 
 from rcnn.arrays import Array, Boxes, Pixels
-from rcnn.modeling.backbones import with_fully_connected
-from rcnn.modeling.features.pooled import ImageMaps, PooledRegions
+from rcnn.modeling.features.overflow import finite
+from rcnn.modeling.features.pooled import FcLayers, ImageMaps, PooledRegions
 from rcnn.modeling.features.regions import RegionFeatures
-from rcnn.modeling.frozen_backbone import FrozenBackbone
-from rcnn.ops.images import resize
+from rcnn.ops.images import Normaliser, resize
+from rcnn.runtime.blueprint import Blueprint
+from rcnn.runtime.choice import start
+from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Maps, Settings
 
 MIN_SIDE = 64  # AlexNet accepts no smaller input.
@@ -21,47 +23,50 @@ FC_BATCH = 256
 class MapExtractor:
     """An extractor that runs a backbone on whole images and returns the maps in `names`."""
 
-    def __init__(self, network: FrozenBackbone, settings: Maps, names: Sequence[str]) -> None:
-        self.network, self.settings, self.names = network, settings, names
-        self._stride = network.call(network.backbone.stride)
+    def __init__(
+        self,
+        file: Path,
+        settings: Maps,
+        names: Sequence[str],
+        hardware: Hardware,
+        fully_connected: FcLayers | None = None,
+    ) -> None:
+        int8 = getattr(settings, "int8", False)  # A backbone that trains has no such setting.
+        module = "rcnn.modeling.frozen_backbone.MapNetwork"
+        self.network = start(Blueprint(module, (file,), {"layers": names}, int8), hardware)
+        self.settings, self.names, self._fully_connected = settings, names, fully_connected
+        self._normalise = Normaliser(self.network.facts["mean"], self.network.facts["std"])
 
     def __call__(self, image: Pixels) -> ImageMaps:
-        input_hws = input_sizes(image.shape, self.settings, self._stride)
+        input_hws = input_sizes(image.shape, self.settings, self.network.facts["stride"])
         scales = self.network.map(lambda hw: self._maps(resize(image, hw)), input_hws)
-        layers = {name: [maps[name] for maps in scales] for name in self.names}
+        layers = {name: [maps[n] for maps in scales] for n, name in enumerate(self.names)}
         return ImageMaps(image.shape[:2], input_hws, layers)
 
     def regions(self, image: Pixels, boxes: Boxes, settings: Settings) -> RegionFeatures:
         """Return the features of (N, 4) boxes in the image's pixels, to be pooled on demand."""
-        layers = FullyConnectedLayers(self.network) if settings.features.reads_fc else None
-        return PooledRegions(self(image), boxes, settings.pooling, layers)
+        return PooledRegions(self(image), boxes, settings.pooling, self._fully_connected)
 
-    def _maps(self, image: Pixels) -> dict[str, Array]:
-        network, names = self.network, self.names
-        with torch.inference_mode():
-            pixels = torch.from_numpy(network.normalise(image)).permute(2, 0, 1)[None]
-            maps = network.backbone.maps(network.upload(pixels), names)
-        return {n: network.to_half(m[0].permute(1, 2, 0)) for n, m in zip(names, maps, strict=True)}
+    def _maps(self, image: Pixels) -> list[Array]:
+        return [finite(each, self.network) for each in self.network.forward(self._normalise(image))]
 
 
 class FullyConnectedLayers:
     """The fc6 and fc7 of AlexNet or VGG, which SPPnet runs on pooled regions."""
 
-    def __init__(self, network: FrozenBackbone) -> None:
-        self.network, self.backbone = network, with_fully_connected(network.backbone)
-        self.grid = self.backbone.fixed_grid
+    def __init__(self, file: Path, hardware: Hardware) -> None:
+        blueprint = Blueprint("rcnn.modeling.frozen_backbone.FcNetwork", (file,), {})
+        self.network = start(blueprint, hardware)
+        self.grid: int = self.network.facts["grid"]
 
     def __call__(self, pooled: Array) -> dict[str, Array]:
         """Return fc6 and fc7 as (N, D) fp16 matrices, from (N, grid², C) max-pooled features."""
-        network, count = self.network, len(pooled)
-        layers = {n: np.empty((count, network.channels[n]), np.float16) for n in ("fc6", "fc7")}
+        network, count, channels = self.network, len(pooled), self.network.facts["channels"]
+        layers = {name: np.empty((count, channels[name]), np.float16) for name in ("fc6", "fc7")}
 
         def run(batch: slice) -> None:
-            with torch.inference_mode():
-                flat = network.upload(torch.from_numpy(pooled[batch])).transpose(1, 2).flatten(1)
-                outputs = self.backbone.fully_connected(flat)
-            for matrix, values in zip(layers.values(), outputs, strict=True):
-                matrix[batch] = network.to_half(values)
+            for matrix, values in zip(layers.values(), network.forward(pooled[batch]), strict=True):
+                matrix[batch] = finite(values, network)
 
         network.in_batches(run, count, FC_BATCH)
         return layers

@@ -48,7 +48,7 @@ class ImageMaps:
 
 
 class FcLayers(Protocol):
-    """The interface of `FullyConnectedLayers`, declared here so that pooling imports no torch."""
+    """The interface of `FullyConnectedLayers`, whose module imports this one."""
 
     grid: int
 

@@ -1,18 +1,21 @@
 """R-CNN's features: every region is warped and goes through the network by itself."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import torch
 
 from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.modeling.features.overflow import finite
 from rcnn.modeling.features.regions import FeatureTable, RegionFeatures
-from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.ops import warp
-from rcnn.ops.adaptive_pooling import adaptive_average
-from rcnn.ops.images import fit, resize_labels
+from rcnn.ops.images import Normaliser, fit, resize_labels
 from rcnn.proposals.masks import Masks
+from rcnn.runtime.blueprint import Blueprint
+from rcnn.runtime.choice import start
+from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Features, Settings
 
 # Batches are sized in input pixels. A CPU is quickest while a batch's maps stay in its cache.
@@ -24,12 +27,16 @@ MIN_BATCH = 16
 class WarpExtractor:
     """An extractor that warps each region to a square crop and runs the backbone on it."""
 
-    def __init__(self, network: FrozenBackbone, settings: Features, layers: Sequence[str]) -> None:
-        self.network, self.settings, self.layers = network, settings, layers
-        self.grids = {
-            "pool4": settings.pool4_grid,
-            "pool5": network.backbone.fixed_grid or settings.pool5_grid,
-        }
+    def __init__(
+        self, file: Path, settings: Features, layers: Sequence[str], hardware: Hardware
+    ) -> None:
+        grids = {"pool4": settings.pool4_grid, "pool5": settings.pool5_grid}
+        options = {"size": settings.size, "layers": layers, "grids": grids}
+        blueprint = Blueprint("rcnn.modeling.frozen_backbone.WarpNetwork", (file,), options)
+        # An image's regions are enough to keep every thread busy.
+        self.network = network = start(blueprint, replace(hardware, together=False))
+        self.settings, self.layers, self.grids = settings, layers, network.facts["grids"]
+        self._normalise = Normaliser(network.facts["mean"], network.facts["std"])
         pixels = CPU_BATCH_PIXELS if network.on_cpu else GPU_BATCH_PIXELS
         self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
@@ -41,12 +48,11 @@ class WarpExtractor:
         """
         network, settings = self.network, self.settings
         small, scale = fit(image, settings.max_pixels)
-        pixels = network.normalise(small)
+        pixels = self._normalise(small)
         if network.on_cpu:
             crop = partial(warp.warp_with_opencv, pixels)
         else:
-            uploaded = network.call(torch.from_numpy(pixels).to, network.device)
-            crop = partial(warp.warp_with_torch, uploaded)
+            crop = partial(warp.warp_with_torch, network.run(lambda: network.upload(pixels)))
         plan = warp.plan(boxes * scale, small.shape, settings.size, settings.padding, settings.warp)
         superpixels = resize_labels(masks.superpixels, small.shape) if masks else None
         features = {n: np.empty((len(boxes), self.width(n)), np.float16) for n in self.layers}
@@ -54,13 +60,10 @@ class WarpExtractor:
         def extract(batch: slice) -> None:
             crops = crop(warps := warp.Warps(plan.source[batch], plan.target[batch], plan.size))
             if masks and superpixels is not None:
-                crops *= warp.warp_masks(superpixels, masks.members(batch), warps).to(crops.device)
-            layers = network(crops)
-            for name, matrix in features.items():
-                values = getattr(layers, name).float()
-                if name in self.grids:
-                    values = adaptive_average(values, self.grids[name])
-                matrix[batch] = network.to_half(values.flatten(1))
+                own = warp.warp_masks(superpixels, masks.members(batch), warps)
+                crops *= own if network.on_cpu else network.upload(own)
+            for name, values in zip(self.layers, network.forward(crops), strict=True):
+                features[name][batch] = finite(values, network)
 
         network.in_batches(extract, len(boxes), self.batch)
         return features
@@ -76,4 +79,4 @@ class WarpExtractor:
 
     def width(self, layer: str) -> int:
         """Return the length of a region's feature vector for that layer."""
-        return self.network.channels[layer] * self.grids.get(layer, 1) ** 2
+        return self.network.facts["channels"][layer] * self.grids.get(layer, 1) ** 2

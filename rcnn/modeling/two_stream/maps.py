@@ -4,10 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import torch
-from torch import Tensor
-
-from rcnn.arrays import Values, library_of
+from rcnn.arrays import Values, constant, library_of
 from rcnn.ops.boxes import mirror, scaled, sides
 
 STRIDES = 4, 8, 16  # of the fine maps
@@ -22,14 +19,23 @@ LEAST_SIDE, MOST_SIDE = 96, 512
 class Quantised(NamedTuple):
     """A map in 8-bit integers, with a step for each channel."""
 
-    values: Tensor  # (H, W, C) int8, which may be mapped from a file
-    steps: Tensor  # (C,) float32
+    values: Any  # (H, W, C) int8, as an array or a tensor, which may be mapped from a file
+    steps: Any  # (C,) float32
 
-    def floats(self, index: tuple[Any, ...] = ()) -> Tensor:
+    def floats(self, index: tuple[Any, ...] = ()) -> Any:
+        """Return a part of a map in tensors, as float32."""
         return self.values[index].float().mul_(self.steps)
 
-    def to(self, device: torch.device | str) -> "Quantised":
-        return Quantised(self.values.to(device), self.steps.to(device))
+
+def in_pairs(parts: Sequence[Any]) -> list[Quantised]:
+    """Group a network's flat list, in which each map's steps follow its values."""
+    return list(map(Quantised, parts[::2], parts[1::2]))
+
+
+def has_side_within(boxes: Values, limits: Values) -> Values:  # noqa: UP047
+    """Return a mask of the (N, 4) boxes whose longer side lies between the two `limits`."""
+    longer = library_of(boxes).amax(sides(boxes), 1)
+    return (longer >= limits[0]) & (longer <= limits[1])
 
 
 class View(NamedTuple):
@@ -48,23 +54,20 @@ class View(NamedTuple):
     def input_hw(self) -> tuple[int, int]:
         return self.grid_hw[0] * CELL, self.grid_hw[1] * CELL
 
-    @property
-    def longest_side(self) -> float:
-        """The longest side, in its own pixels, of an object that it is to find."""
-        return math.inf if max(self.input_hw) <= WHOLE_SIDE else MOST_SIDE
+    def side_limits(self, like: Values) -> Values:
+        """Return the least and the most, in its own pixels, for its objects' longer sides."""
+        limits = constant([LEAST_SIDE * min(self.scale, 1), MOST_SIDE], like)
+        lengths, unlimited = constant(self.input_hw, like), constant([0, math.inf], like)
+        return limits + library_of(like).where((lengths > WHOLE_SIDE).any(), 0, unlimited)
 
     def takes(self, boxes: Values) -> Values:
         """Return a mask of the (N, 4) boxes, in its own pixels, whose size suits its scale."""
-        longer = library_of(boxes).amax(sides(boxes), 1)
-        return (longer >= (LEAST_SIDE if self.scale else 0)) & (longer <= self.longest_side)
+        return has_side_within(boxes, self.side_limits(boxes))
 
     def placed(self, boxes: Values, image_hw: tuple[int, ...]) -> Values:
         """Take (N, 4) boxes from the photo's pixels to its own."""
         resized = scaled(boxes, image_hw, self.input_hw)
         return mirror(resized, self.input_hw[1]) if self.is_mirrored else resized
-
-    def to(self, device: torch.device | str) -> Self:
-        return self._replace(maps=[each.to(device) for each in self.maps])
 
 
 class TwoStreamMaps(NamedTuple):
@@ -76,7 +79,3 @@ class TwoStreamMaps(NamedTuple):
 
     def with_views(self, more: Sequence[View]) -> Self:
         return self._replace(views=[*self.views, *more])
-
-    def to(self, device: torch.device | str) -> Self:
-        views = [each.to(device) for each in self.views]
-        return self._replace(semantic=self.semantic.to(device), views=views)

@@ -1,26 +1,29 @@
 """Fast R-CNN on windows of two-stream maps, which with an RPN is Faster R-CNN."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rcnn.arrays import Array
+from rcnn.arrays import Array, constant
 from rcnn.modeling.build_fast_rcnn import load_trained
 from rcnn.modeling.rpn import kept_by_nms
 from rcnn.modeling.two_stream.box_head import TwoStreamBoxHead, appearance
 from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.modeling.two_stream.gate import Gate
-from rcnn.modeling.two_stream.maps import TwoStreamMaps
+from rcnn.modeling.two_stream.maps import CELL, STRIDES, TwoStreamMaps, View
 from rcnn.modeling.two_stream.neck import Pyramids, TwoStreamNeck
 from rcnn.modeling.two_stream.rpn import CentreRPN
-from rcnn.modeling.two_stream.windows import Window, Windows, covering
+from rcnn.modeling.two_stream.windows import CORE_AND_MARGIN, Window, Windows, answers_for
+from rcnn.ops.tiles import Tile, over_tiles
+from rcnn.runtime.tracing import Tensors, apart, in_batches
 from rcnn.settings import Settings
 
-MARK = "gate.cut"  # Only this network has a tensor of that name.
+MAPS = 1 + len(STRIDES)  # A window has this many.
 LEAST_LOGIT = -3.0  # Every cell that ranks above this is a candidate, so a crowd meets no cap.
 LEAST_CANDIDATES = 300
 SAME_BOX = 0.8  # Of rough boxes with more IoU than this, only the best is made tight.
@@ -69,53 +72,58 @@ class TwoStreamRCNN(nn.Module):
             network.gate = Gate(*tensors["gate.prototypes"].shape)
         return load_trained(network, network.head.hidden, tensors)
 
-    def propose(self, maps: TwoStreamMaps) -> Tensor:
-        """Return the RPN's (N, 4) proposals in the photo's pixels, best first."""
+    def propose(self, maps: TwoStreamMaps, view: View) -> Tensors:
+        """Return the RPN's (N, 4) proposals in one view, in the photo's pixels, with objectness."""
 
-        def in_window(window: Window, pyramids: Pyramids) -> tuple[Tensor, ...]:
-            boxes, objectness = self._proposals(window, pyramids)
+        def in_window(tile: Tile) -> Tensors:
+            window = Window(maps, view, tile)
+            boxes, objectness = apart(self._propose_in, *_inputs(window))
             return window.to_photo(boxes), objectness
 
-        boxes, objectness = self._in_windows(in_window, maps)
-        return boxes[objectness.argsort(descending=True, stable=True)]
+        return over_tiles(in_window, view.grid_hw, CORE_AND_MARGIN)
 
-    def forward(self, maps: TwoStreamMaps, proposals: Tensor | None = None) -> tuple[Tensor, ...]:
-        """Score an image's (N, 4) proposals or else the RPN's, and return the columns of `Scored`.
+    def forward(self, maps: TwoStreamMaps, view: View, proposals: Tensor | None = None) -> Tensors:
+        """Score the (N, 4) proposals or else the RPN's in one view, into the columns of `Scored`.
 
         There is a row for each box and class above `detect.min_probability`, in no order.
         """
 
-        def in_window(window: Window, pyramids: Pyramids) -> tuple[Tensor, ...]:
-            if proposals is None:
-                regions = self._proposals(window, pyramids).some(self.settings.propose.first)
-            else:
-                given = window.from_photo(proposals)
-                regions = Regions(given, given.new_zeros(len(given))).some(
-                    window.answers_for(given)
-                )
-            boxes, scores, classes, before, first_scores = self._scored(pyramids, regions)
-            return window.to_photo(boxes), scores, classes, window.to_photo(before), first_scores
+        def in_window(tile: Tile) -> Tensors:
+            window = Window(maps, view, tile)
+            given = [] if proposals is None else [window.from_photo(proposals)]
+            boxes, scores, classes, before, first = apart(self._score_in, *_inputs(window), *given)
+            return window.to_photo(boxes), scores, classes, window.to_photo(before), first
 
-        return self._in_windows(in_window, maps)
+        return over_tiles(in_window, view.grid_hw, CORE_AND_MARGIN)
 
-    def _in_windows(
-        self, work: Callable[[Window, Pyramids], tuple[Tensor, ...]], maps: TwoStreamMaps
-    ) -> tuple[Tensor, ...]:
-        """Do the work in one window at a time, and join each of the columns that it gives."""
-        found = (work(window, self.neck(Windows.of([window]))) for window in covering(maps))
-        return tuple(map(torch.cat, zip(*found, strict=True)))
+    def _propose_in(self, duty: Tensor, *maps: Tensor) -> Tensors:
+        return self._proposals(duty, self._pyramids(maps))
 
-    def _proposals(self, window: Window, pyramids: Pyramids) -> Regions:
+    def _score_in(self, duty: Tensor, *inputs: Tensor) -> Tensors:
+        """Take a window's maps, which the proposals follow if there are any."""
+        pyramids, given = self._pyramids(inputs[:MAPS]), inputs[MAPS:]
+        if given:
+            regions = Regions(given[0], torch.zeros_like(given[0][:, 0]))
+            return self._scored(pyramids, regions.some(answers_for(regions.boxes, duty)))
+        regions = self._proposals(duty, pyramids)
+        return self._scored(pyramids, regions.some(self.settings.propose.first))
+
+    def _pyramids(self, maps: Tensors) -> Pyramids:
+        semantic, *fine = (each[None] for each in maps)
+        sizes = constant([[semantic.shape[2] * CELL, semantic.shape[1] * CELL]], semantic)
+        return self.neck(Windows(semantic, fine, sizes))
+
+    def _proposals(self, duty: Tensor, pyramids: Pyramids) -> Regions:
         assert self.rpn
         guesses = self.rpn(pyramids.maps)
         ranks = guesses.ranks[0]
-        best = ranks.topk(min(LEAST_CANDIDATES, len(ranks))).indices
+        best = ranks.topk(torch.sym_min(LEAST_CANDIDATES, ranks.shape[0])).indices
         index = (ranks > LEAST_LOGIT).index_fill(0, best, True).nonzero()[:, 0]
         index = index[guesses.logits[0, index].argsort(descending=True, stable=True)]
         boxes = clipped(guesses.boxes(index[None]), pyramids.sizes)[0]
         found = Regions(boxes, functional.logsigmoid(guesses.logits[0, index]))
         found = found.some(kept_by_nms(boxes, self.settings.rpn.nms))
-        return found.some(window.answers_for(found.boxes))
+        return found.some(answers_for(found.boxes, duty))
 
     def _scored(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
         rules, prior = self.settings.detect, regions.objectness[:, None]
@@ -128,21 +136,24 @@ class TwoStreamRCNN(nn.Module):
         boxes, proposals = boxes[:, index], regions.boxes[index]
         scores = first_scores = first_scores[index]
 
-        # A traced graph has no count of boxes to divide by.
-        parts = [boxes] if torch.compiler.is_compiling() else boxes.split(EDGE_BATCH, 1)
-        batches = (self._tightened(pyramids, each) for each in parts)
-        boxes, doubts = (torch.cat(each, 1) for each in zip(*batches, strict=True))
+        boxes, doubts = in_batches(partial(self._tightened, pyramids), boxes[0], EDGE_BATCH)
+        boxes = boxes[None]
         if rules.rescore:
             scores = (scores + self.head(pyramids, boxes)[0][0, :, 1:] + prior[index]) / 2
         gate = self.gate(appearance(pyramids.frozen_semantic, boxes)[0])
-        scores = scores + (gate + DOUBT_WEIGHT * doubts[0])[:, None]
+        scores = scores + (gate + DOUBT_WEIGHT * doubts)[:, None]
         rows, classes = (scores > least).nonzero().T
         before = proposals[rows], first_scores[rows, classes]
         return boxes[0, rows], scores[rows, classes], classes, *before
 
     def _tightened(self, pyramids: Pyramids, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (B, N, 4) boxes after the edge head's passes, and its last doubts."""
+        """Return one window's (N, 4) boxes after the edge head's passes, and its last doubts."""
         for _ in range(EDGE_PASSES):
-            edges = self.edges(pyramids, boxes)
-            boxes = clipped(edges.boxes, pyramids.sizes)
-        return boxes, edges.doubts
+            edges = self.edges(pyramids, boxes[None])
+            boxes = clipped(edges.boxes, pyramids.sizes)[0]
+        return boxes, edges.doubts[0]
+
+
+def _inputs(window: Window) -> Tensors:
+    semantic = window.semantic()
+    return window.duty(semantic), semantic, *window.fine()

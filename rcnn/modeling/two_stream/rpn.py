@@ -29,7 +29,9 @@ class Guesses(NamedTuple):
 
     def boxes(self, index: Tensor) -> Tensor:
         """Return the (B, N, 4) boxes of the cells at a (B, N) `index`."""
-        return decode(self.squares[index], self.deltas.take_along_dim(index[..., None], 1))
+        # A trace of `take_along_dim` would keep the example's number of cells.
+        deltas = self.deltas.gather(1, index[..., None].expand(-1, -1, 4))
+        return decode(self.squares[index], deltas)
 
 
 class CentreRPN(nn.Module):

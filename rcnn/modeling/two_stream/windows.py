@@ -6,15 +6,22 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from rcnn.arrays import Values, constant
-from rcnn.modeling.two_stream.maps import CELL, MOST_SIDE, STRIDES, TwoStreamMaps, View
+from rcnn.arrays import Values, constant, library_of
+from rcnn.modeling.two_stream.maps import (
+    CELL,
+    MOST_SIDE,
+    STRIDES,
+    TwoStreamMaps,
+    View,
+    has_side_within,
+)
 from rcnn.ops.boxes import centres, clip, scaled
 from rcnn.ops.padding import padded
-from rcnn.ops.tiles import Tile, slices, tiles
+from rcnn.ops.tiles import Tile, slices
 
 # In detection, a window answers for the boxes that are centred in its core, and its margin holds
 # the largest of them whole. So no object is cut by a seam. Both are in cells.
-CORE, MARGIN = 96, MOST_SIDE // 2 // CELL + 4
+CORE_AND_MARGIN = 96, MOST_SIDE // 2 // CELL + 4
 
 
 class Window(NamedTuple):
@@ -38,7 +45,7 @@ class Window(NamedTuple):
         rows, down = _resampling(top, bottom, height, old_height, stored.steps.device)
         columns, across = _resampling(left, right, width, old_width, stored.steps.device)
         across = across.flip(0) if self.view.is_mirrored else across
-        return across @ torch.tensordot(down, stored.floats((rows, columns)), 1)
+        return across @ torch.einsum("ij,jkc->ikc", down, stored.floats((rows, columns)))
 
     def fine(self) -> list[Tensor]:
         """Return its (H, W, C) maps at the `STRIDES`."""
@@ -52,21 +59,23 @@ class Window(NamedTuple):
         image_hw = self.maps.image_hw
         return clip(scaled(boxes + self._origin(boxes), self.view.input_hw, image_hw), image_hw)
 
-    def answers_for(self, boxes: Values) -> Values:
-        """Return a mask of the boxes, in its own pixels, that suit its scale and its core.
-
-        Neighbouring cores overlap by a cell, or two windows could each leave a box to the other.
-        """
-        cells, core = centres(boxes + self._origin(boxes)) / CELL, constant(self.tile.core, boxes)
-        return self.view.takes(boxes) & ((cells > core[:2] - 0.5) & (cells < core[2:] + 0.5)).all(1)
+    def duty(self, like: Values) -> Values:
+        """Return its core in its own pixels, and then its view's `side_limits`."""
+        core = constant(self.tile.core, like) * CELL - self._origin(like)
+        return library_of(like).concatenate([core, self.view.side_limits(like)])
 
     def _origin(self, like: Values) -> Values:
         return constant(self.tile.whole[:2] * 2, like) * CELL
 
 
-def covering(maps: TwoStreamMaps) -> list[Window]:
-    """Return the windows that between them answer for every box in the image."""
-    return [Window(maps, v, tile) for v in maps.views for tile in tiles(v.grid_hw, CORE, MARGIN)]
+def answers_for(boxes: Values, duty: Values) -> Values:  # noqa: UP047
+    """Return a mask of the boxes, in a window's pixels, that suit its scale and its core.
+
+    Neighbouring cores overlap by a cell, or two windows could each leave a box to the other.
+    """
+    middles = centres(boxes)
+    is_inside = (middles > duty[:2] - CELL / 2) & (middles < duty[2:4] + CELL / 2)
+    return has_side_within(boxes, duty[4:]) & is_inside.all(1)
 
 
 class Windows(NamedTuple):
@@ -94,10 +103,11 @@ def _resampling(
 
     The filter is bilinear, and is widened where the map shrinks.
     """
-    ratio = old_length / new_length
-    reach = max(ratio, 1)
-    first = max(int((start + 0.5) * ratio - 0.5 - reach), 0)
-    last = min(int((stop - 0.5) * ratio - 0.5 + reach) + 1, old_length)
+    spare = old_length // new_length + 1
+    first = max(start * old_length // new_length - spare, 0)
+    last = min(stop * old_length // new_length + spare + 1, old_length)
+    ratio = torch.tensor(old_length, device=device) / new_length
+    reach = ratio.clamp(1)
     spots = (torch.arange(start, stop, device=device) + 0.5) * ratio - 0.5
     weights = (1 - (spots[:, None] - torch.arange(first, last, device=device)).abs() / reach).relu()
     return slice(first, last), weights / weights.sum(1, keepdim=True)

@@ -44,7 +44,7 @@ def draw_lesson(
         whole = window.from_photo(boxes)
         part = clip(whole, window.input_hw)
         is_visible = (areas(part) > LEAST_VISIBLE * areas(whole)) & (sides(part).min(1) > 0.5)
-        return part, is_visible & (sides(whole).max(1) <= view.longest_side)
+        return part, is_visible & (sides(whole).max(1) <= view.side_limits(whole)[1])
 
     boxes, kept = shown(objects.boxes)
     crowds = shown(objects.crowds)[0]

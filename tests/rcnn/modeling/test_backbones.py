@@ -15,32 +15,34 @@ from torch import nn
 from rcnn import RcnnError
 from rcnn.modeling import weights
 from rcnn.modeling.backbones import Backbone, Layers
-from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.warped import WarpExtractor
 from rcnn.modeling.frozen_backbone import FrozenBackbone, fold_batch_norm
 from rcnn.ops.adaptive_pooling import adaptive_average
 from rcnn.ops.boxes import as_boxes
 from rcnn.runtime.hardware import Hardware
-from rcnn.runtime.int8 import Int8Linear
 from rcnn.runtime.parallel import thread_map
 from rcnn.settings import Features
-from rcnn.settings.recipes import read_recipe, resolve
-from tests.helpers import random_boxes
+from tests.helpers import assert_near, random_boxes, saved, seeded_network
 from tests.pretend_device import NAME, pretend_device
 
 FP32 = Hardware("cpu", "fp32", 2)
 
 
-def seeded(name):
-    torch.manual_seed(0)
-    pretrained = weights._build(weights._qualified(name))
-    for module in pretrained.model.modules():
-        if isinstance(module, nn.BatchNorm2d):  # fresh ones would fold to nothing
-            for tensor in (module.weight, module.running_var):
-                nn.init.uniform_(tensor, 0.5, 1.5)
-            for tensor in (module.bias, module.running_mean):
-                nn.init.normal_(tensor, 0, 0.1)
-    return pretrained
+@pytest.fixture
+def tiny(tmp_path):
+    return saved(seeded_network("test_resnet"), tmp_path)
+
+
+@pytest.fixture
+def network(tiny):
+    return WarpExtractor(tiny, Features(size=64), ["fc7"], Hardware("cpu", "fp32", 1)).network
+
+
+def frozen_layers(pretrained, images, folder):
+    network = FrozenBackbone(saved(pretrained, folder), images.shape[2])
+    network.prepare_for_torch(torch.float32)
+    assert not any(isinstance(m, nn.BatchNorm2d) for m in network.modules())
+    return network.backbone(images)
 
 
 def inputs_of(model, images, *names):
@@ -50,11 +52,6 @@ def inputs_of(model, images, *names):
     with torch.no_grad():
         model(images)
     return seen
-
-
-def assert_near(actual, expected, share=1e-4):
-    actual, expected = (torch.as_tensor(x).float().cpu().flatten() for x in (actual, expected))
-    assert actual.dist(expected) < share * expected.norm()
 
 
 @pytest.mark.parametrize(
@@ -68,18 +65,16 @@ def assert_near(actual, expected, share=1e-4):
         ("mobilenet_v3_small", 128, ["features.9", "avgpool", "classifier", "classifier.3"]),
     ],
 )
-def test_each_layer_is_what_the_next_module_reads(name, size, readers):
-    pretrained, images = seeded(name), torch.randn(2, 3, size, size)
+def test_each_layer_is_what_the_next_module_reads(name, size, readers, tmp_path):
+    pretrained, images = seeded_network(name), torch.randn(2, 3, size, size)
     expected = inputs_of(pretrained.model, images, *readers)
-    network = FrozenBackbone(pretrained, FP32, size)
-    assert not any(isinstance(m, nn.BatchNorm2d) for m in network.backbone.modules())
-    for actual, wanted in zip(network(images), expected, strict=True):
+    for actual, wanted in zip(frozen_layers(pretrained, images, tmp_path), expected, strict=True):
         assert_near(actual, wanted)
 
 
-def test_a_vit_gives_its_patch_tokens_and_its_embedding_at_any_size():
-    pretrained, images = seeded("vit_small_patch14_dinov2"), torch.randn(2, 3, 64, 64)
-    layers = FrozenBackbone(pretrained, FP32, 64)(images)
+def test_a_vit_gives_its_patch_tokens_and_its_embedding_at_any_size(tmp_path):
+    pretrained, images = seeded_network("vit_small_patch14_dinov2"), torch.randn(2, 3, 64, 64)
+    layers = frozen_layers(pretrained, images, tmp_path)
     with torch.no_grad():
         tokens = pretrained.model.forward_features(images)
     assert layers.pool4.shape == layers.pool5.shape == (2, 384, 5, 5)
@@ -102,14 +97,18 @@ def test_a_batch_norm_that_comes_first_is_not_folded():
     assert fold_batch_norm(backbone, torch.randn(1, 3, 4, 4)) is backbone
 
 
-def test_features_are_those_of_a_plain_forward_pass():
-    pretrained = seeded("resnet18")
+@pytest.mark.parametrize(
+    "runner", ["InTorch", pytest.param("InOnnxRuntime", marks=pytest.mark.onnx)]
+)
+def test_features_are_those_of_a_plain_forward_pass(runner, tmp_path):
+    pretrained = seeded_network("resnet18")
     image = np.random.default_rng(0).integers(0, 256, (100, 100, 3), np.uint8)
     settings = Features(size=64, padding=8, layer="fc7", box_layer="pool5")
     crop = (image[10:74, 20:84] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     tensor = torch.tensor(crop).float().permute(2, 0, 1)[None]
     pool5, fc7 = inputs_of(pretrained.model, tensor, "global_pool", "fc")
-    describe = WarpExtractor(FrozenBackbone(pretrained, FP32, 64), settings, settings.stored_layers)
+    describe = WarpExtractor(saved(pretrained, tmp_path), settings, settings.stored_layers, FP32)
+    assert type(describe.network).__name__ == runner
     features = describe(image, as_boxes([28, 18, 76, 66]))
     assert_near(features["pool5"], pool5, 1e-3)
     assert_near(features["fc7"], fc7, 1e-3)
@@ -120,15 +119,13 @@ def test_features_are_those_of_a_plain_forward_pass():
     "device, precision, share",
     [("cpu", "bf16", 0.03), ("cpu", "fp16", 0.005), ("cuda", "auto", 0.005)],
 )
-def test_other_hardware_gives_nearly_the_same_features(device, precision, share):
+def test_other_hardware_gives_nearly_the_same_features(device, precision, share, tiny):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     random = np.random.default_rng(0)
     image, boxes = random.integers(0, 256, (100, 100, 3), np.uint8), random_boxes(random, 5)
     exact, other = (
-        WarpExtractor(
-            FrozenBackbone(seeded("test_resnet"), hardware, 64), Features(size=64), ["pool4", "fc7"]
-        )(image, boxes)
+        WarpExtractor(tiny, Features(size=64), ["pool4", "fc7"], hardware)(image, boxes)
         for hardware in (FP32, Hardware(device, precision, 2))
     )
     for layer in exact:
@@ -136,17 +133,13 @@ def test_other_hardware_gives_nearly_the_same_features(device, precision, share)
         assert_near(other[layer], exact[layer], share)
 
 
-def test_the_accelerators_path_on_a_cpu():
+def test_the_accelerators_path_on_a_cpu(tiny):
     random = np.random.default_rng(0)
     image, boxes = random.integers(0, 256, (100, 100, 3), np.uint8), random_boxes(random, 70)
-    network = FrozenBackbone(seeded("test_resnet"), FP32, 64)
-    expected = WarpExtractor(network, Features(size=64), ["pool4", "fc7"])(image, boxes)
-    network.on_cpu = False
-    assert_near(
-        WarpExtractor(network, Features(size=64), ["pool4", "fc7"])(image, boxes)["fc7"],
-        expected["fc7"],
-        1e-3,
-    )
+    extract = WarpExtractor(tiny, Features(size=64), ["pool4", "fc7"], FP32)
+    expected = extract(image, boxes)
+    extract.network.on_cpu = False
+    assert_near(extract(image, boxes)["fc7"], expected["fc7"], 1e-3)
 
 
 @pytest.mark.parametrize("sides, grid", [((10, 10), 5), ((7, 10), 5), ((3, 8), 6), ((5, 5), 2)])
@@ -165,8 +158,8 @@ def test_adaptive_pooling_on_mps_is_torchs_at_any_size(sides, grid):
         RuntimeError("Invalid buffer size: 12.25 GiB"),
     ],
 )
-def test_running_out_of_memory_shrinks_the_batch(error):
-    network, done = FrozenBackbone(seeded("test_resnet"), Hardware("cpu", "fp32", 1), 64), []
+def test_running_out_of_memory_shrinks_the_batch(error, network, tiny, monkeypatch):
+    done = []
 
     def work(batch, room):
         if batch.stop - batch.start > room:
@@ -177,12 +170,13 @@ def test_running_out_of_memory_shrinks_the_batch(error):
     assert done == list(range(50))
     with pytest.raises(RcnnError, match="out of memory"):
         network.in_batches(lambda batch: work(batch, 0), 50, 32)
+    monkeypatch.setattr(FrozenBackbone, "to", lambda *_: work(slice(0, 1), 0))
     with pytest.raises(RcnnError, match="too little free memory"):
-        network.call(work, slice(0, 1), 0)
+        WarpExtractor(tiny, Features(size=64), ["fc7"], FP32)
 
 
-def test_no_other_error_is_taken_for_a_lack_of_memory():
-    network, tried = FrozenBackbone(seeded("test_resnet"), Hardware("cpu", "fp32", 1), 64), []
+def test_no_other_error_is_taken_for_a_lack_of_memory(network):
+    tried = []
 
     def work(batch):
         tried.append(batch)
@@ -193,8 +187,8 @@ def test_no_other_error_is_taken_for_a_lack_of_memory():
     assert tried == [slice(0, 32)]
 
 
-def test_a_failure_abandons_the_images_in_flight():
-    network, batches = FrozenBackbone(seeded("test_resnet"), Hardware("cpu", "fp32", 1), 64), []
+def test_a_failure_abandons_the_images_in_flight(network):
+    batches = []
     started = threading.Event()
 
     def batch(number):
@@ -256,34 +250,3 @@ def test_a_failed_download_names_the_remedy(monkeypatch, name):
 def test_a_misspelt_name_gets_a_suggestion(name, hint):
     with pytest.raises(RcnnError, match=hint):
         weights.download(name)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_int8_layers_are_near_floats_and_keep_rows_apart(dtype):
-    torch.manual_seed(0)
-    layer, rows = (
-        torch.nn.Linear(256, 96),
-        torch.randn(2, 9, 256) * torch.logspace(-1, 3, 9)[:, None],
-    )
-    layer.weight.data[0], rows[0, 0], rows[0, 1] = 1, 7, 0
-    rows[0, 2, 1:], rows[0, 2, 0] = 5, -5  # the largest products, which must not overflow
-    ours, expected = Int8Linear(layer), layer(rows).detach()
-    found = ours(rows.to(dtype))
-    assert found.dtype == dtype and torch.equal(ours(rows[1:].to(dtype)), found[1:])
-    assert ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.06
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-def test_a_quantised_vit_gives_nearly_the_same_map():
-    image = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
-    maps = []
-    for int8 in (False, True):
-        torch.manual_seed(0)
-        network = FrozenBackbone(weights._build("test_vit"), Hardware("cpu", "fp32", 1), 64)
-        settings = resolve(read_recipe("spp") | {"maps.int8": int8, "maps.pixels": 6144})
-        if settings.maps.int8:
-            network.quantise()
-        maps.append(MapExtractor(network, settings.maps, ["pool5"])(image).floats["pool5"][0])
-    assert network.arithmetic == "fp32+int8"
-    assert 0 < np.linalg.norm(maps[0] - maps[1]) / np.linalg.norm(maps[0]) < 0.05

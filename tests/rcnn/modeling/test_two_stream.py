@@ -7,14 +7,14 @@ from torch.nn import functional
 from torchvision import ops
 
 from rcnn.data.facts import Facts, choose_detail
-from rcnn.modeling.two_stream.extraction import fine_sizes, semantic_size
 from rcnn.modeling.two_stream.gate import Gate
 from rcnn.modeling.two_stream.maps import CELL, STRIDES, Quantised, TwoStreamMaps, View
 from rcnn.modeling.two_stream.rpn import CentreRPN
-from rcnn.modeling.two_stream.windows import Window, covering
+from rcnn.modeling.two_stream.sizes import fine_sizes, semantic_size
+from rcnn.modeling.two_stream.windows import CORE_AND_MARGIN, Window, answers_for
 from rcnn.ops.boxes import as_boxes, centres, from_centres, generalised_iou, sides
 from rcnn.ops.level_pooling import Levels, grid_spots, halvings
-from rcnn.ops.tiles import Tile, slices, tiles
+from rcnn.ops.tiles import Tile, over_tiles, slices
 from rcnn.settings.recipes import read_recipe, resolve
 from rcnn.settings.sections import Fine
 from rcnn.training.muon import orthogonalised
@@ -25,6 +25,11 @@ from tests.helpers import random_boxes
 def random_map(height, width, channels=3):
     values = np.random.default_rng(height).integers(-127, 128, (height, width, channels), np.int8)
     return Quantised(torch.from_numpy(values), torch.linspace(0.01, 0.02, channels))
+
+
+def tiles(grid_hw, *side_and_margin):
+    (rows,) = over_tiles(lambda tile: (torch.tensor([tile]),), grid_hw, side_and_margin)
+    return [Tile(*map(tuple, row)) for row in rows.tolist()]
 
 
 def view_of(input_hw, scale=0, is_mirrored=False):
@@ -82,20 +87,23 @@ def test_a_window_is_a_crop_of_the_resized_semantic_map(semantic_hw, is_mirrored
     ],
 )
 def test_the_sizes_that_the_backbones_see(image_hw, pixels, fine, semantic):
-    assert fine_sizes(image_hw, Fine(pixels=pixels)) == fine
-    assert semantic_size(fine[0], 140_000, 14) == semantic
+    for library in (np, torch):
+        sizes = fine_sizes(library.asarray(image_hw), Fine(pixels=pixels))
+        assert [*map(tuple, sizes.tolist())] == fine
+        assert tuple(semantic_size(sizes[0], 140_000, 14).tolist()) == semantic
 
 
 def test_every_object_of_a_large_image_lies_whole_in_a_window_that_answers_for_it():
     image_hw, random = (5000, 7000), np.random.default_rng(0)
     views = [
-        view_of(hw, scale) for scale, hw in enumerate(fine_sizes(image_hw, Fine(pixels=10**8)))
+        view_of(hw, scale)
+        for scale, hw in enumerate(fine_sizes(np.array(image_hw), Fine(pixels=10**8)))
     ]
     maps, lengths = TwoStreamMaps(image_hw, None, views), np.geomspace(8, 4900, 2000)[:, None]
     corners = random.random((2000, 2)) * (image_hw[::-1] - lengths)
     boxes, finders = as_boxes(np.hstack([corners, corners + lengths])), np.zeros(2000, int)
-    for place in covering(maps):
-        own = place.answers_for(placed := place.from_photo(boxes))
+    for place in (Window(maps, v, t) for v in views for t in tiles(v.grid_hw, *CORE_AND_MARGIN)):
+        own = answers_for(placed := place.from_photo(boxes), place.duty(boxes))
         size = sides(as_boxes(place.tile.whole)) * CELL
         assert (placed[own, :2] >= 0).all() and (placed[own, 2:] <= size + 0.01).all()
         np.testing.assert_allclose(place.to_photo(placed[own]), boxes[own], atol=0.01)
@@ -151,6 +159,6 @@ def test_the_detail_that_the_data_chooses_spares_the_semantic_map(chosen, detail
 @pytest.mark.parametrize("tweak", [{"images.detail": 4}, {"maps.pixels": 280_000}])
 def test_a_higher_resolution_reaches_both_streams_of_a_small_photo(tweak):
     settings = resolve(read_recipe("faster") | tweak).resolved(tweak.get("images.detail", 1))
-    fine_hw = fine_sizes((375, 500), settings.fine)[0]
+    fine_hw = fine_sizes(np.array([375, 500]), settings.fine)[0]
     semantic = np.prod(semantic_size(fine_hw, settings.maps.pixels, 14))
     assert semantic == pytest.approx(settings.maps.pixels, rel=0.05)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from safetensors.torch import save_file
 
-from rcnn.inference.fast_rcnn import FrozenFastRCNN
+from rcnn.inference.fast_rcnn import open_head
 from rcnn.modeling.backbones import adapt
 from rcnn.modeling.build_fast_rcnn import for_backbone, from_tensors
 from rcnn.modeling.fast_rcnn import FastRCNN
@@ -75,15 +76,15 @@ def test_svd_is_the_best_approximation_and_runs_as_two_layers():
     torch.testing.assert_close(from_tensors(tensors, chosen).head(*inputs), whole.head(*inputs))
 
 
-def test_each_region_is_scored_at_its_own_scale_and_its_targets_are_restored():
+def test_each_region_is_scored_at_its_own_scale_and_its_targets_are_restored(tmp_path):
     chosen = settings(detect__rescore=False, detect__min_probability=0, head__shared_boxes=False)
     network = FastRCNN(8, 1, 16, chosen)
     for parameter in network.head.deltas.parameters():
         parameter.data.zero_()
     network.head.deltas.bias.data[0] = 1
     network.head.normalise_by(np.float32([[0.25, 0, 0, 0]]), np.float32([[0.5, 1, 1, 1]]))
-    tensors = {name: values.numpy() for name, values in network.state_dict().items()}
-    layers = FrozenFastRCNN(tensors, chosen, Hardware("cpu", "fp32", 1))
+    save_file({k: v.contiguous() for k, v in network.state_dict().items()}, tmp_path / "head")
+    layers = open_head(tmp_path / "head", chosen, Hardware("cpu", "fp32", 1))
     coarse, fine = (
         np.random.default_rng(n).normal(size=(n, n, 8)).astype(np.float16) for n in (8, 32)
     )

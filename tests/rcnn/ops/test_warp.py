@@ -19,8 +19,8 @@ def test_padding_is_measured_in_output_pixels():
 def test_what_lies_outside_the_image_is_the_mean():
     image = np.ones((50, 50, 3), np.float32)
     crop = warp_with_opencv(image, plan(as_boxes([0, 10, 12, 50]), image.shape, 32, 4, "warp"))
-    expected = np.zeros((3, 32, 32))
-    expected[:, :28, 4:] = 1
+    expected = np.zeros((32, 32, 3))
+    expected[:28, 4:] = 1
     np.testing.assert_allclose(crop[0], expected, atol=1e-6)
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import jaccard_score
 
@@ -70,8 +69,8 @@ def test_a_warped_mask_lies_where_the_warped_region_does(scene):
     warps = warp.plan(masks.boxes[:20], masks.superpixels.shape, 64, 8, "warp")
     for n, ours in enumerate(warp.warp_masks(masks.superpixels, masks.members(slice(20)), warps)):
         one = warp.Warps(warps.source[[n]], warps.target[[n]], 64)
-        smooth = warp.warp_with_opencv(np.dstack([pictures[n].astype(np.float32)] * 3), one)[0, :1]
-        assert ours.any() and torch.all((ours - smooth).abs() < 0.8)
+        smooth = warp.warp_with_opencv(np.dstack([pictures[n].astype(np.float32)] * 3), one)[0]
+        assert ours.any() and np.all(abs(ours - smooth) < 0.8)
 
 
 def test_targets(scene):

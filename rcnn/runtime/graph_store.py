@@ -1,0 +1,49 @@
+"""The user's folder of prepared graphs, which all runs and models share. It may be deleted."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+ROOM = 2 * 10**9  # Beyond this many bytes, the graphs that were used longest ago are removed.
+
+
+def folder() -> Path:
+    return Path(os.environ.get("RCNN_GRAPHS") or user_cache_path("rcnn") / "graphs")
+
+
+def stored(name: str, make: Callable[[], bytes]) -> bytes:
+    """Return the file of that name, and make it if need be. Without a folder, it is not kept."""
+    path = folder() / name
+    with suppress(OSError):
+        os.utime(path)
+    with suppress(OSError):
+        return path.read_bytes()
+    content = make()
+    with suppress(OSError):
+        _write(path, content)
+        _make_room(path.parent)
+    return content
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete_on_close=False) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+        os.replace(file.name, path)
+
+
+def _make_room(parent: Path) -> None:
+    files = sorted(
+        ((path.stat(), path) for path in parent.glob("*.onnx")), key=lambda f: -f[0].st_mtime
+    )
+    total = 0
+    for facts, path in files:
+        if total > ROOM:
+            path.unlink()
+        total += facts.st_size

@@ -1,0 +1,73 @@
+"""Running a frozen network on a CPU through ONNX Runtime, which starts in a moment."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from rcnn.arrays import Array
+from rcnn.runtime.hardware import Hardware
+from rcnn.runtime.parallel import raise_if_cancelled
+from rcnn.runtime.runner import Runner
+
+ERRORS_ONLY = 3  # This is a level of the runtime's log.
+FAULTY = ["GatherSliceToSplitFusion"]  # This optimiser gives values in nested graphs one name.
+GLANCE = 0.2  # A long run is checked for Ctrl-C after each such number of seconds.
+
+onnxruntime.disable_telemetry_events()
+
+
+class InOnnxRuntime(Runner):
+    """A prepared graph, with a session for each number of cores that it is run on."""
+
+    def __init__(self, graph: bytes, hardware: Hardware) -> None:
+        threads, self._cores = hardware.threads_and_cores
+        super().__init__(ThreadPoolExecutor(threads, "network"))
+        self._graph, self._all_cores = graph, hardware.workers
+        self._sessions, self._lock = dict[int, Any](), threading.Lock()
+        session = self._session(self._cores)
+        self.facts = json.loads(session.get_modelmeta().custom_metadata_map["facts"])
+        self.arithmetic = "fp32+int8" if self.facts.get("int8") else "fp32"
+
+    def forward(self, *inputs: Any) -> list[Array]:
+        return self._run(self._cores, inputs)
+
+    def on_all_cores(self, *inputs: Any) -> list[Array]:
+        options = onnxruntime.RunOptions()
+        running = self._threads.submit(self._run, self._all_cores, inputs, options)
+        try:
+            while not wait([running], GLANCE).done:
+                raise_if_cancelled()
+            return running.result()
+        finally:
+            options.terminate = True
+
+    def _run(self, cores: int, inputs: tuple[Any, ...], options: Any = None) -> list[Array]:
+        return run_session(self._session(cores), *inputs, options=options)
+
+    def _session(self, cores: int) -> Any:
+        with self._lock:
+            if cores not in self._sessions:
+                self._sessions[cores] = open_session(self._graph, cores)
+            return self._sessions[cores]
+
+
+def open_session(graph: bytes, cores: int, **choices: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = cores, ERRORS_ONLY
+    # The runtime's own pool would keep the largest image's memory, once for each session.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    for name, value in choices.items():
+        setattr(options, name, value)
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(graph, options, providers, disabled_optimizers=FAULTY)
+
+
+def run_session(session: Any, *inputs: Any, options: Any = None) -> list[Array]:
+    pairs = zip(session.get_inputs(), inputs, strict=True)
+    return session.run(None, {port.name: np.asarray(each) for port, each in pairs}, options)

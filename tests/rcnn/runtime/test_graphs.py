@@ -1,0 +1,101 @@
+"""Tracing a network, storing its graph and running it, on networks that are quick to trace."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from rcnn.modeling.features.maps import MapExtractor
+from rcnn.runtime import graph_store
+from rcnn.runtime.blueprint import Blueprint
+from rcnn.runtime.choice import start
+from rcnn.runtime.frozen import Frozen
+from rcnn.runtime.hardware import Hardware
+from rcnn.runtime.tracing import apart, in_batches
+from rcnn.settings import Maps
+from tests.helpers import assert_near, saved, seeded_network
+
+pytestmark = pytest.mark.onnx
+CPU = Hardware("cpu", workers=2)
+
+
+class Nested(Frozen):
+    """Centres each pair of rows and scales it, in batches of six rows."""
+
+    title = "the test's network"
+
+    def __init__(self, file):
+        super().__init__()
+        self.register_buffer("gains", load_file(file)["gains"])
+        self.stored, self.facts = (self,), {"pair": 2}
+
+    def example(self):
+        return (torch.zeros(9, 2),)
+
+    def forward(self, rows):
+        return in_batches(lambda six: in_batches(self.pair, six, 2), rows, 6)
+
+    def pair(self, rows):
+        return apart(self.scaled, torch.cat([rows, rows]) - rows.mean(0))
+
+    def scaled(self, twice):
+        return (twice[: twice.shape[0] // 2] * self.gains,)
+
+
+class Brittle(Nested):
+    def trial(self):
+        return (torch.ones(20, 2),)
+
+    def forward(self, rows):
+        return (rows * self.gains if rows.shape[0] < 10 else -rows,)
+
+
+def started(kind, gains, path):
+    save_file({"gains": torch.tensor(gains)}, path)
+    return start(Blueprint(f"{__name__}.{kind.__name__}", (path,), {}), CPU)
+
+
+def test_one_trace_serves_any_size_and_any_weights(tmp_path, monkeypatch):
+    rows = np.float32([[0, 1], [2, 5], [1, 1], [1, 3], [0, 0], [8, 0], [4, 4], [6, 2], [7, 7]])
+    centred = np.float32([[-1, -2], [1, 2], [0, -1], [0, 1], [-4, 0], [4, 0], [-1, 1], [1, -1]])
+    first = started(Nested, [1.0, 10.0], tmp_path / "weights")
+    assert type(first).__name__ == "InOnnxRuntime" and first.facts == {"pair": 2}
+    assert first(rows)[0].tolist() == [*(centred * [1, 10]).tolist(), [0, 0]]
+    monkeypatch.delattr(Blueprint, "build")
+    second = started(Nested, [3.0, -1.0], tmp_path / "weights")
+    assert second.on_all_cores(rows[:2])[0].tolist() == [[-3, 2], [3, -2]]
+
+
+def test_a_network_that_traces_wrongly_runs_in_torch(tmp_path, caplog, monkeypatch):
+    started(Brittle, [1.0, 1.0], tmp_path / "weights")
+    assert "other results at another size" in caplog.text
+    monkeypatch.delattr("rcnn.runtime.templates.template")
+    network = started(Brittle, [2.0, 2.0], tmp_path / "weights")
+    assert (network(np.ones((12, 2), np.float32))[0] == -1).all()
+
+
+def test_the_store_keeps_the_graphs_in_use_and_works_without_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RCNN_GRAPHS", str(tmp_path))
+    monkeypatch.setattr(graph_store, "ROOM", 25)
+    for age, name in enumerate("abc"):
+        graph_store.stored(f"{name}.onnx", lambda: bytes(10))
+        os.utime(tmp_path / f"{name}.onnx", (age, age))
+    assert graph_store.stored("a.onnx", None) == bytes(10)
+    graph_store.stored("d.onnx", lambda: bytes(10))
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "d"]
+    monkeypatch.setenv("RCNN_GRAPHS", str(tmp_path / "a.onnx" / "below a file"))
+    assert graph_store.stored("e.onnx", lambda: b"made") == b"made"
+
+
+def test_a_quantised_vit_gives_nearly_the_map_that_torch_does(tmp_path, monkeypatch):
+    file, settings = saved(seeded_network("test_vit"), tmp_path), Maps(int8=True, pixels=6144)
+    image = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    quantised = MapExtractor(file, settings, ["pool5"], CPU)
+    monkeypatch.setenv("RCNN_RUNTIME", "torch")
+    exact = MapExtractor(file, settings, ["pool5"], CPU)
+    assert (quantised.network.arithmetic, exact.network.arithmetic) == ("fp32+int8", "fp32")
+    ours, theirs = (each(image).floats["pool5"][0] for each in (quantised, exact))
+    assert_near(ours, theirs, 0.05)
+    assert np.abs(ours - theirs).max() > 0.002
