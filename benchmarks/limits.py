@@ -48,19 +48,15 @@ def resident_seconds(run, sample):
     extractor = (step.images if features.method == "map" else step.warps).extractor(run.context)
     network = extractor.network
     if features.method == "map":
-        (size, *_), batch, each = (
-            input_sizes(
-                sample.read().shape, run.plan.in_force.maps, network.call(network.backbone.stride)
-            ),
-            1,
-            1,
-        )
+        sizes = input_sizes(sample.read().shape, run.plan.in_force.maps, network.facts["stride"])
+        shape, batch, each = sizes[0], 1, 1
     else:
-        size, batch, each = (features.size, features.size), extractor.batch, regions(run)
-    pixels = network.upload(torch.randn(batch, *size, 3).permute(0, 3, 1, 2))
+        batch, each = extractor.batch, regions(run)
+        shape = batch, features.size, features.size
+    pixels = network.run(lambda: network.upload(torch.randn(*shape, 3).numpy()))
 
     def many(count):
-        network.map(lambda _: network(pixels).fc7.sum().item(), range(count))
+        network.map(lambda _: network.forward(pixels), range(count))
 
     return seconds_each(many, [16]) / 16 / batch * each
 

@@ -38,6 +38,7 @@ def main(arguments=None):
             "To compare the CPU's default precision with fp32, give DEVICE=cpu or --device cpu."
         )
     given.to.mkdir(parents=True, exist_ok=True)
+    os.environ["RCNN_RUNTIME"] = "torch"  # Tracing every network would use up the minutes.
     recipes = {name: {"stages": {}, "errors": []} for name in given.recipe or RECIPES}
     results = describe(device) | {"recipes": recipes}
     timed = SMALL if device.type == "cpu" else FULL

@@ -17,8 +17,6 @@ ERRORS_ONLY = 3  # This is a level of the runtime's log.
 FAULTY = ["GatherSliceToSplitFusion"]  # This optimiser gives values in nested graphs one name.
 GLANCE = 0.2  # A long run is checked for Ctrl-C after each such number of seconds.
 
-onnxruntime.disable_telemetry_events()
-
 
 class InOnnxRuntime(Runner):
     """A prepared graph, with a session for each number of cores that it is run on."""

@@ -1,6 +1,8 @@
 """Tracing a network, storing its graph and running it, on networks that are quick to trace."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -87,6 +89,14 @@ def test_the_store_keeps_the_graphs_in_use_and_works_without_a_folder(tmp_path, 
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "d"]
     monkeypatch.setenv("RCNN_GRAPHS", str(tmp_path / "a.onnx" / "below a file"))
     assert graph_store.stored("e.onnx", lambda: b"made") == b"made"
+
+
+def test_the_runtime_leaves_no_telemetry_files(tmp_path):
+    own = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    program = "import rcnn.runtime.in_onnx_runtime as ours; ours.onnxruntime.get_all_providers()"
+    home = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path))
+    subprocess.check_call([sys.executable, "-c", program], env=own | home)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_quantised_vit_gives_nearly_the_map_that_torch_does(tmp_path, monkeypatch):
