@@ -21,6 +21,7 @@ class Blueprint(NamedTuple):
     files: tuple[Path, ...]  # in the safetensors format
     options: Mapping[str, Any]  # JSON's types, and settings
     int8: bool = False  # This counts only in ONNX Runtime.
+    pools_memory: bool = False  # Attention's matrices are too large to allocate anew each time.
 
     def build(self) -> Any:
         network = pkgutil.resolve_name(self.module)(*self.files, **self.options)

@@ -22,7 +22,7 @@ def start(blueprint: Blueprint, hardware: Hardware) -> Runner:
         from rcnn.runtime.preparation import prepared
 
         if graph := prepared(blueprint):
-            return InOnnxRuntime(graph, hardware)
+            return InOnnxRuntime(graph, hardware, blueprint.pools_memory)
     return start_in_torch(blueprint, hardware)
 
 

@@ -21,10 +21,10 @@ GLANCE = 0.2  # A long run is checked for Ctrl-C after each such number of secon
 class InOnnxRuntime(Runner):
     """A prepared graph, with a session for each number of cores that it is run on."""
 
-    def __init__(self, graph: bytes, hardware: Hardware) -> None:
+    def __init__(self, graph: bytes, hardware: Hardware, pools_memory: bool) -> None:
         threads, self._cores = hardware.threads_and_cores
         super().__init__(ThreadPoolExecutor(threads, "network"))
-        self._graph, self._all_cores = graph, hardware.workers
+        self._graph, self._all_cores, self._pools = graph, hardware.workers, pools_memory
         self._sessions, self._lock = dict[int, Any](), threading.Lock()
         session = self._session(self._cores)
         self.facts = json.loads(session.get_modelmeta().custom_metadata_map["facts"])
@@ -35,6 +35,8 @@ class InOnnxRuntime(Runner):
 
     def on_all_cores(self, *inputs: Any) -> list[Array]:
         options = onnxruntime.RunOptions()
+        if self._pools:
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         running = self._threads.submit(self._run, self._all_cores, inputs, options)
         try:
             while not wait([running], GLANCE).done:
@@ -49,7 +51,9 @@ class InOnnxRuntime(Runner):
     def _session(self, cores: int) -> Any:
         with self._lock:
             if cores not in self._sessions:
-                self._sessions[cores] = open_session(self._graph, cores)
+                self._sessions[cores] = open_session(
+                    self._graph, cores, enable_cpu_mem_arena=self._pools
+                )
             return self._sessions[cores]
 
 
