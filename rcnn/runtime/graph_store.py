@@ -8,6 +8,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+SUFFIX = ".rcnn-graph"  # No other file is ever removed, for the folder may hold a user's models.
 ROOM = 2 * 10**9  # Beyond this many bytes, the graphs that were used longest ago are removed.
 
 
@@ -17,7 +18,7 @@ def folder() -> Path:
 
 def stored(name: str, make: Callable[[], bytes]) -> bytes:
     """Return the file of that name, and make it if need be. Without a folder, it is not kept."""
-    path = folder() / name
+    path = folder() / f"{name}{SUFFIX}"
     with suppress(OSError):
         os.utime(path)
     with suppress(OSError):
@@ -40,7 +41,7 @@ def _write(path: Path, content: bytes) -> None:
 
 def _make_room(parent: Path) -> None:
     files = sorted(
-        ((path.stat(), path) for path in parent.glob("*.onnx")), key=lambda f: -f[0].st_mtime
+        ((path.stat(), path) for path in parent.glob(f"*{SUFFIX}")), key=lambda f: -f[0].st_mtime
     )
     total = 0
     for facts, path in files:

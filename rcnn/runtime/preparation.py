@@ -31,7 +31,7 @@ def prepared(blueprint: Blueprint) -> bytes:
 
 
 def _name(key: str) -> str:
-    return f"{key}-{onnxruntime.__version__}.onnx"
+    return f"{key}-{onnxruntime.__version__}"
 
 
 def _optimised(template: bytes, blueprint: Blueprint) -> bytes:

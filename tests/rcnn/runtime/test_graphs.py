@@ -81,14 +81,16 @@ def test_a_network_that_traces_wrongly_runs_in_torch(tmp_path, caplog, monkeypat
 def test_the_store_keeps_the_graphs_in_use_and_works_without_a_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RCNN_GRAPHS", str(tmp_path))
     monkeypatch.setattr(graph_store, "ROOM", 25)
+    (own := tmp_path / "own.onnx").write_bytes(bytes(99))
+    os.utime(own, (0, 0))
     for age, name in enumerate("abc"):
-        graph_store.stored(f"{name}.onnx", lambda: bytes(10))
-        os.utime(tmp_path / f"{name}.onnx", (age, age))
-    assert graph_store.stored("a.onnx", None) == bytes(10)
-    graph_store.stored("d.onnx", lambda: bytes(10))
-    assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "d"]
-    monkeypatch.setenv("RCNN_GRAPHS", str(tmp_path / "a.onnx" / "below a file"))
-    assert graph_store.stored("e.onnx", lambda: b"made") == b"made"
+        graph_store.stored(name, lambda: bytes(10))
+        os.utime(tmp_path / f"{name}{graph_store.SUFFIX}", (age, age))
+    assert graph_store.stored("a", None) == bytes(10)
+    graph_store.stored("d", lambda: bytes(10))
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "d", "own"]
+    monkeypatch.setenv("RCNN_GRAPHS", str(own / "below a file"))
+    assert graph_store.stored("e", lambda: b"made") == b"made"
 
 
 def test_the_runtime_leaves_no_telemetry_files(tmp_path):
