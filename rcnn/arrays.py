@@ -33,3 +33,9 @@ def constant(numbers: Any, like: Values) -> Values:  # noqa: UP047
         else library.asarray
     )
     return make(numbers, dtype=like.dtype, device=like.device)
+
+
+def as_type(values: Values, name: str) -> Values:  # noqa: UP047
+    """Return the values in the number type of that name, such as "float64"."""
+    library = library_of(values)
+    return library.asarray(values, dtype=getattr(library, name))

@@ -24,9 +24,10 @@ SOURCES = {
 }
 # A module may import from its own layer and from those before it.
 LAYERS = """
-    rcnn.errors rcnn.arrays rcnn.text | rcnn.settings | rcnn.runtime | rcnn.ops | rcnn.data
-    | rcnn.proposals | rcnn.modeling | rcnn.evaluation | rcnn.training | rcnn.segmentation
-    | rcnn.inference | rcnn | stages stages.console | stages.cache | stages.data | stages.engine
+    rcnn.errors rcnn.files rcnn.arrays rcnn.text | rcnn.settings | rcnn.runtime | rcnn.ops
+    | rcnn.data | rcnn.proposals | rcnn.modeling | rcnn.evaluation | rcnn.training
+    | rcnn.segmentation | rcnn.inference | rcnn
+    | stages stages.console | stages.cache | stages.data | stages.engine
     | stages.propose stages.extract | stages.train | stages.detect | stages.evaluate | stages.report
     | stages.segmentation | stages.plan | stages.run stages.units | stages.advice stages.comparison
     | stages.executors | stages.pipeline | rcnn_cli.output

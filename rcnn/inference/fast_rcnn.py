@@ -12,9 +12,10 @@ from safetensors import safe_open
 
 from rcnn.arrays import Array, Boxes
 from rcnn.errors import RcnnError
+from rcnn.files import remembered_sha256
 from rcnn.modeling.postprocessing import Scored
 from rcnn.modeling.two_stream.maps import TwoStreamMaps
-from rcnn.runtime.blueprint import Blueprint, file_digest
+from rcnn.runtime.blueprint import Blueprint
 from rcnn.runtime.choice import start, start_in_torch
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.runner import Runner
@@ -28,6 +29,9 @@ READ = (
     *("rpn.*", "propose.top", "detect.rescore", "detect.min_probability", "maps.short_sides"),
 )
 
+# These grow with the classes or the objects, so an edit of the labels needs no new trace.
+BY_DATASET = "head.scores.", "head.if_mirrored.", "gate.prototypes", "sigmoids."
+
 Start = Callable[[Blueprint], Runner]
 
 
@@ -37,16 +41,19 @@ class Head:
     def __init__(self, blueprint: Blueprint, settings: Settings, start: Start) -> None:
         self._blueprint, self._settings, self._start = blueprint, settings, start
         self._runners, self._lock = dict[str, Runner](), threading.Lock()
-        self._digest = file_digest(blueprint.files[0])
+        self._digest = remembered_sha256(blueprint.files[0])
+
+    def blueprint(self, job: str) -> Blueprint:
+        """Describe the network that does a `Job`."""
+        return self._blueprint._replace(options={**self._blueprint.options, "job": job})
 
     def load(self, job: str) -> Runner:
-        """Return the network that does a `Job`."""
         with self._lock:
             if job not in self._runners:
-                (file,), options = self._blueprint.files, {**self._blueprint.options, "job": job}
-                if not file.exists() or file_digest(file) != self._digest:
+                (file,) = self._blueprint.files
+                if not file.exists() or remembered_sha256(file) != self._digest:
                     raise RcnnError(f"{file} has changed since it was opened. Load it again.")
-                self._runners[job] = self._start(self._blueprint._replace(options=options))
+                self._runners[job] = self._start(self.blueprint(job))
             return self._runners[job]
 
     def propose(self, maps: Any) -> Boxes:
@@ -103,7 +110,9 @@ def open_head(
     starter = partial(start if backbone else start_in_torch, hardware=hardware)
     if has_two_streams:
         module = "rcnn.modeling.frozen_heads.TwoStreamHead"
-        return OnTwoStreams(Blueprint(module, (file,), options), settings, starter)
+        return OnTwoStreams(
+            Blueprint(module, (file,), options, any_length=BY_DATASET), settings, starter
+        )
     options["channels"] = backbone.facts["channels"] if backbone else {}
     module = "rcnn.modeling.frozen_heads.PublishedHead"
     return OnOneStream(Blueprint(module, (file,), options), settings, starter)

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save
 
 from rcnn.arrays import Array
 from rcnn.errors import RcnnError
+from rcnn.files import remembered_sha256
 from rcnn.inference.model_folder import (
     BACKBONE,
     DESCRIPTION,
@@ -24,7 +25,6 @@ from rcnn.inference.model_folder import (
     TRAINED_ON,
     find_model,
 )
-from rcnn.runtime.blueprint import file_digest
 from rcnn.settings import Settings
 from rcnn.settings.conflicts import validated
 
@@ -79,7 +79,7 @@ def save_model(
         portable["propose"]["method"] = "selective-search"
     if math.isinf(settings.detect.min_score):  # JSON cannot represent infinity.
         portable["detect"]["min_score"] = "-inf"
-    digests = {name: file_digest(folder / name) for name in (*backbones, HEADS)}
+    digests = {name: remembered_sha256(folder / name) for name in (*backbones, HEADS)}
     description = {"format": FORMAT, "classes": classes, "settings": portable, "sha256": digests}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
     if "rpn.hidden.bias" in tensors:
@@ -99,7 +99,7 @@ def load_model(path: Path) -> Model:
         if description["format"] > FORMAT:
             raise RcnnError(f"{folder} was written by a newer rcnn. Upgrade to open it.")
         for name in description.get("sha256", {}).keys() & {BACKBONE, FINE_BACKBONE, HEADS}:
-            if file_digest(folder / name) != description["sha256"][name]:
+            if remembered_sha256(folder / name) != description["sha256"][name]:
                 raise ValueError(f"{name} is not the file that was saved")
         classes, tensors = description["classes"], load_file(folder / HEADS)
         settings = validated(description["settings"])

@@ -29,8 +29,8 @@ class FineExtractor:
     """Makes an image's view at each scale."""
 
     def __init__(self, file: Path, settings: Fine, hardware: Hardware) -> None:
-        blueprint = Blueprint("rcnn.modeling.two_stream.streams.FineStream", (file,), {})
-        self.network, self._settings = start(blueprint, hardware), settings
+        self.blueprint = Blueprint("rcnn.modeling.two_stream.streams.FineStream", (file,), {})
+        self.network, self._settings = start(self.blueprint, hardware), settings
 
     def __call__(self, image: Pixels) -> tuple[list[View], Pixels]:
         """Return the views, and the image at the finest scale."""
@@ -52,6 +52,7 @@ class TwoStreamExtractor:
             module, (file,), {"layer": layer}, settings.maps.int8, pools_memory=True
         )
         self.network, self._fine = start(blueprint, hardware), fine
+        self.blueprints = blueprint, fine.blueprint
         self._pixels = settings.maps.pixels
 
     def __call__(self, image: Pixels) -> TwoStreamMaps:

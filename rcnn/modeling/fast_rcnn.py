@@ -12,7 +12,7 @@ from rcnn.modeling.neck import Neck
 from rcnn.modeling.postprocessing import rescore
 from rcnn.modeling.rpn import RPNHead, best_proposals, grid_anchors
 from rcnn.ops.boxes import apply_deltas, best_scales, scaled
-from rcnn.runtime.tracing import in_batches
+from rcnn.runtime.loops import in_batches
 from rcnn.settings import Settings
 
 CPU_BATCH, GPU_BATCH = 512, 2048  # The box head takes this many regions at a time.

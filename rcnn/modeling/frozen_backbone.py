@@ -61,8 +61,8 @@ class FrozenBackbone(Frozen):
         self.backbone, self.dtype = fold_batch_norm(self.backbone, self._probe).to(dtype), dtype
         self.backbone.to_channels_last()
 
-    def quantise(self) -> None:
-        for part in self.backbone.quantisable():
+    def prepare_for_tracing(self, int8: bool) -> None:
+        for part in self.backbone.quantisable() if int8 else ():
             quantise(part)
             self.facts["int8"] = True
 

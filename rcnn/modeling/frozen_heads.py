@@ -7,10 +7,11 @@ from typing import Literal
 
 import torch
 from safetensors.numpy import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from rcnn.modeling.build_fast_rcnn import from_tensors
 from rcnn.modeling.fast_rcnn import Pyramid
+from rcnn.modeling.two_stream.gate import Gate
 from rcnn.modeling.two_stream.maps import CELL, STRIDES, TwoStreamMaps, View, in_pairs
 from rcnn.modeling.two_stream.network import MAPS, TwoStreamRCNN
 from rcnn.runtime.frozen import Frozen
@@ -32,6 +33,12 @@ class TwoStreamHead(Frozen):
         super().__init__()
         self.network, self._job = TwoStreamRCNN.from_tensors(load_file(file), settings), job
         self.stored, self.facts = (self.network,), {}
+
+    def prepare_for_tracing(self, int8: bool) -> None:
+        """Stand in for the layers that grow with a dataset, since a trace treats 1 specially."""
+        head, gate = self.network.head, self.network.gate
+        head.scores = nn.Linear(head.scores.in_features, 8)
+        self.network.gate = Gate(5, gate.prototypes.shape[1])
 
     def example(self) -> Tensors:
         channels, maps = self.network.get_buffer("sizes")[:MAPS].tolist(), []

@@ -1,15 +1,19 @@
-"""What follows any head: rescoring, ranking, per-class NMS, box voting and probabilities."""
+"""What follows any head: rescoring, ranking, per-class NMS, box voting and probabilities.
+
+It works on arrays, and on the tensors of a graph that is being exported.
+"""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from rcnn.arrays import Array, Boxes, Values
+from rcnn.arrays import Array, Boxes, Values, as_type, constant, library_of
 from rcnn.ops.nms import nms, overlap_with_better, vote
-from rcnn.settings import Detect
+from rcnn.runtime.loops import over_spans
+from rcnn.settings import Detect, Settings
 
 CERTAIN = -1e-7  # A softmax in float32 cannot tell a higher log-probability from 0.
+LEAST_LOGIT = -700  # The exponential of any more than its opposite would overflow.
 
 
 class Sigmoids(NamedTuple):
@@ -29,8 +33,8 @@ class Sigmoids(NamedTuple):
 
     def __call__(self, margins: Array, classes: Array) -> Array:
         """Return the (N,) probabilities, in float64 so that high scores stay distinct."""
-        logits = self.slopes[classes] * margins.astype(np.float64) + self.shifts[classes]
-        return np.exp(-np.logaddexp(0, -logits))
+        logits = self.slopes[classes] * as_type(margins, "float64") + self.shifts[classes]
+        return 1 / (1 + library_of(logits).exp(-logits.clip(LEAST_LOGIT)))
 
 
 class Scored(NamedTuple):
@@ -51,9 +55,9 @@ class Scored(NamedTuple):
 
     def ranked(self, rules: Detect) -> "Scored":
         """Sort by class and falling score, and apply the per-class cap if it comes before NMS."""
-        order = np.lexsort((-self.scores, self.classes))
-        if not rules.caps_after_nms:
-            order = order[_among_the_best(self.classes[order], rules.candidates)]
+        order = _by_class_and_score(self.classes, self.scores)
+        if not rules.caps_after_nms and rules.candidates:
+            order = order[_places_in_class(self.classes[order]) < rules.candidates]
         return Scored(*(column[order] for column in self))
 
 
@@ -97,25 +101,12 @@ def rescore(
 
 def per_class_nms(scored: Scored, rules: Detect) -> Candidates:
     """Apply NMS, box voting and Soft-NMS within each class, and then the caps."""
-    boxes, scores, classes = scored.boxes.copy(), scored.scores.copy(), scored.classes
-    nms_boxes = scored.proposals if rules.nms_first else scored.boxes
-    kept = np.zeros(len(boxes), bool)
-    for number in np.unique(classes):
-        own = slice(*np.searchsorted(classes, [number, number + 1]))
-        kept[own] = nms(nms_boxes[own], rules.nms)
-        if rules.vote < 1:
-            boxes[own][kept[own]] = vote(boxes[own], scores[own], kept[own], rules.vote)
-        if rules.soft_nms:
-            scores[own][kept[own]] -= rules.soft_nms * overlap_with_better(boxes[own][kept[own]])
-    if rules.soft_nms:
-        order = np.lexsort((-scores, classes))
-        boxes, scores, kept = boxes[order], scores[order], kept[order]
-    if rules.caps_after_nms:
-        kept[kept] = _among_the_best(classes[kept], rules.candidates)
+    columns = scored.boxes, scored.scores, scored.proposals
+    boxes, scores, kept = _over_classes(partial(_suppressed, rules), scored.classes, *columns)
     if rules.per_image:
-        best_first = np.flatnonzero(kept)[np.argsort(-scores[kept], kind="stable")]
-        kept[best_first[rules.per_image :]] = False
-    found = Candidates(boxes, scores, classes.astype(np.int32), kept)
+        best_first = library_of(scores).argsort(-scores, stable=True)
+        kept[best_first] = _first_few(kept[best_first], rules.per_image)
+    found = Candidates(boxes, scores, scored.classes, kept)
     return found.survivors() if rules.caps_after_nms else found
 
 
@@ -123,18 +114,61 @@ def with_margins(found: Candidates, method: str) -> Candidates:
     """Give the scores of that `head.method` as margins. A softmax's margin is its log-odds."""
     if method == "svm":
         return found
-    scores = found.scores.astype(np.float64).clip(max=CERTAIN)
-    return found._replace(scores=scores - np.log(-np.expm1(scores)))
+    library, scores = library_of(found.scores), as_type(found.scores, "float64").clip(max=CERTAIN)
+    return found._replace(scores=scores - library.log(1 - library.exp(scores)))
 
 
 def with_probabilities(found: Candidates, method: str, sigmoids: Sigmoids | None) -> Candidates:
     """Turn the scores into probabilities. Without `sigmoids`, these are the softmax's own."""
     if sigmoids is None:
-        return found._replace(scores=np.exp(found.scores.astype(np.float64)))
+        return found._replace(scores=library_of(found.scores).exp(as_type(found.scores, "float64")))
     return found._replace(scores=sigmoids(with_margins(found, method).scores, found.classes))
 
 
-def _among_the_best(sorted_classes: Array, limit: int) -> Array:
-    """Return a mask of the first `limit` entries of each class. A limit of 0 keeps them all."""
-    places = np.arange(len(sorted_classes)) - np.searchsorted(sorted_classes, sorted_classes)
-    return places < (limit or np.inf)
+def final(scored: Scored, settings: Settings, sigmoids: Sigmoids | None) -> tuple[Array, ...]:
+    """Return the boxes, probabilities and classes that ranked detections come to, best first."""
+    found = per_class_nms(scored, settings.detect).survivors()
+    boxes, scores, classes, _ = with_probabilities(found, settings.head.method, sigmoids)
+    best_first = library_of(scores).argsort(-scores, stable=True)
+    return boxes[best_first], scores[best_first], classes[best_first]
+
+
+def _suppressed(rules: Detect, boxes: Any, scores: Any, proposals: Any) -> tuple[Array, ...]:
+    """Return one class's new boxes and scores, best first, and a mask of the survivors."""
+    library, kept = library_of(boxes), nms(proposals if rules.nms_first else boxes, rules.nms)
+    boxes, scores, index = boxes * 1, scores * 1, library.where(kept)[0]  # Those two are copies.
+    if rules.vote < 1:
+        boxes[index] = vote(boxes, scores, kept, rules.vote)
+    if rules.soft_nms:
+        scores[index] = scores[index] - rules.soft_nms * overlap_with_better(boxes[index])
+        order = library.argsort(-scores, stable=True)
+        boxes, scores, kept = boxes[order], scores[order], kept[order]
+    is_capped = rules.caps_after_nms and rules.candidates
+    return boxes, scores, _first_few(kept, rules.candidates) if is_capped else kept
+
+
+def _over_classes(
+    function: Callable[..., tuple[Array, ...]], sorted_classes: Array, *columns: Array
+) -> tuple[Array, ...]:
+    """Call `function` on each class's rows of the columns, or once if there are no rows."""
+    library = library_of(sorted_classes)
+    changes = library.where(sorted_classes[1:] != sorted_classes[:-1])[0] + 1
+    ends = constant([0, sorted_classes.shape[0]], changes)
+    starts, stops = map(library.concatenate, ([ends[:1], changes], [changes, ends[1:]]))
+    return over_spans(lambda own: function(*(each[own] for each in columns)), starts, stops)
+
+
+def _places_in_class(sorted_classes: Array) -> Array:
+    arange = library_of(sorted_classes).arange
+    return _over_classes(lambda own: (arange(own.shape[0]),), sorted_classes, sorted_classes)[0]
+
+
+def _by_class_and_score(classes: Array, scores: Array) -> Array:
+    argsort = partial(library_of(scores).argsort, stable=True)
+    order = argsort(-scores)
+    return order[argsort(classes[order])]
+
+
+def _first_few(mask: Array, count: int) -> Array:
+    """Return the mask with only its first `count` true entries left."""
+    return mask & (as_type(mask, "int64").cumsum(0) <= count)

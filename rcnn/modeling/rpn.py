@@ -3,12 +3,10 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchvision import ops
 
 from rcnn.modeling.layers import init_gaussian, on_map
 from rcnn.ops.boxes import clip, decode, from_centres, sides
 from rcnn.ops.nms import nms
-from rcnn.runtime.tracing import is_tracing
 from rcnn.settings import Rpn
 
 BASE = 16  # The original rounds each anchor's shape at this size, and then scales it.
@@ -68,13 +66,4 @@ def best_proposals(
         best = logits[index].topk(torch.sym_min(candidates, index.shape[0]), sorted=False)
         index = index[best.indices].sort().values
     boxes = boxes[index[logits[index].argsort(descending=True, stable=True)]]
-    return boxes[kept_by_nms(boxes, settings.nms)]
-
-
-def kept_by_nms(ranked_boxes: Tensor, max_iou: float) -> Tensor:
-    """Return the index of the (N, 4) boxes, sorted best first, that survive greedy NMS."""
-    # Our kernel is several times quicker on a CPU, but a traced graph needs torchvision's.
-    if ranked_boxes.is_cpu and not is_tracing():
-        return torch.from_numpy(nms(ranked_boxes.numpy(), max_iou))
-    ranks = torch.arange(ranked_boxes.shape[0], device=ranked_boxes.device)
-    return ops.nms(ranked_boxes, -ranks.float(), max_iou)
+    return boxes[nms(boxes, settings.nms)]

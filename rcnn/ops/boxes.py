@@ -82,7 +82,7 @@ def share_inside(a: Values, b: Values) -> Values:
     return _intersection(a, b) / areas(a).clip(NO_AREA)
 
 
-def iou(a: Array, b: Array) -> Array:
+def iou(a: Values, b: Values) -> Values:
     """Return the (N, M) IoUs of N boxes with M boxes."""
     return paired_iou(a[:, None], b[None])
 

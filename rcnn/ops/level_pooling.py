@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rcnn.arrays import constant
 from rcnn.ops.boxes import areas, sides
-from rcnn.runtime.tracing import is_tracing
+from rcnn.runtime.tracing import Tensors, apart, is_tracing
 
 
 def halvings(maps: Tensor, count: int) -> list[Tensor]:
@@ -30,8 +31,8 @@ class Levels:
         """Take (B, H, W, C) maps, of which the first has that stride and each next one twice it."""
         self._stride, self._cells = stride, torch.cat([e.flatten(1, 2) for e in levels], 1).float()
         self._sizes = torch.tensor([e.shape[2:0:-1] for e in levels], device=self._cells.device)
-        counts = self._sizes.prod(1)
-        self._starts = counts.cumsum(0) - counts
+        counts = self._sizes.prod(1).expand(self._cells.shape[0], -1)
+        self._starts = counts.flatten().cumsum(0).view_as(counts) - counts
 
     def pool(self, boxes: Tensor, spots: Sequence[float], cell_share: float = 1) -> Tensor:
         """Return (B, N, G, G, C) bilinear samples for (B, N, 4) boxes in pixels.
@@ -39,27 +40,34 @@ class Levels:
         The G `spots` go from 0 to 1 across a box. Its level is the one whose cells are nearest to
         `cell_share` times their spacing. A sample outside the map takes the map's edge.
         """
-        (count, cells, channels), grid = self._cells.shape, len(spots)
+        grid, last = len(spots), len(self._sizes) - 1
         spacing = (spots[-1] - spots[0]) / (grid - 1) if grid > 1 else 1
-        wanted = areas(boxes).sqrt() * spacing * cell_share / self._stride
-        level = wanted.nan_to_num(1).log2().round().clamp(0, len(self._sizes) - 1).long()
-        size = self._sizes[level][..., None]
+        numbers = constant([spacing * cell_share, last, *spots], boxes)
+        index, weights = apart(_corners, boxes / self._stride, numbers, self._sizes, self._starts)
+        sums = _weighted_sums(self._cells.flatten(0, 1), index, weights)
+        return sums.view(*boxes.shape[:2], grid, grid, self._cells.shape[2])
 
-        # These are (B, N, 2, G), for the samples' columns and then for their rows.
-        pixels = boxes[..., :2, None] + sides(boxes)[..., None] * boxes.new_tensor(spots)
-        places = pixels.nan_to_num() / (self._stride * 2**level)[..., None, None] - 0.5
-        places = places.clamp(0).minimum(size - 1)
-        columns, rows = torch.stack([places.floor(), places.ceil()], 4).long().unbind(2)
-        across, down = torch.stack([1 - places.frac(), places.frac()], 4).unbind(2)
 
-        first = self._starts[level] + torch.arange(count, device=level.device)[:, None] * cells
-        rows = first[..., None, None] + rows * size[:, :, :1]
-        index = rows[:, :, :, None, :, None] + columns[:, :, None, :, None]
-        weights = down[:, :, :, None, :, None] * across[:, :, None, :, None]
-        cells_by_row, shape = self._cells.flatten(0, 1), (*boxes.shape[:2], grid, grid, channels)
-        return _weighted_sums(cells_by_row, index.reshape(-1, 4), weights.reshape(-1, 4)).view(
-            shape
-        )
+def _corners(boxes: Tensor, numbers: Tensor, sizes: Tensor, starts: Tensor) -> Tensors:
+    """Return the (M, 4) rows and weights of the cells round each sample, for boxes in cells.
+
+    `numbers` holds a box's ideal cell as a share of its side, the last level, and the spots.
+    """
+    share, last, spots = numbers[0], numbers[1], numbers[2:]
+    level = (areas(boxes).sqrt() * share).nan_to_num(1).log2().round().clamp(0).minimum(last).long()
+    size = sizes[level][..., None]
+
+    # These are (B, N, 2, G), for the samples' columns and then for their rows.
+    places = boxes[..., :2, None] + sides(boxes)[..., None] * spots
+    places = places.nan_to_num() / (2**level)[..., None, None] - 0.5
+    places = places.clamp(0).minimum(size - 1)
+    columns, rows = torch.stack([places.floor(), places.ceil()], 4).long().unbind(2)
+    across, down = torch.stack([1 - places.frac(), places.frac()], 4).unbind(2)
+
+    rows = starts.gather(1, level)[..., None, None] + rows * size[:, :, :1]
+    index = rows[:, :, :, None, :, None] + columns[:, :, None, :, None]
+    weights = down[:, :, :, None, :, None] * across[:, :, None, :, None]
+    return index.reshape(-1, 4), weights.reshape(-1, 4)
 
 
 def _weighted_sums(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rcnn.runtime.tracing import Tensors, for_each
+from rcnn.runtime.loops import for_each
+from rcnn.runtime.tracing import Tensors
 
 Cells = tuple[int, int, int, int]  # a rectangle as (x1, y1, x2, y2)
 

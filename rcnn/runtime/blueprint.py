@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-import os
 import pkgutil
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from safetensors import safe_open
+
+from rcnn.files import remembered_sha256
 from rcnn.settings import Settings
 
 TRACED_PACKAGES = "modeling", "ops", "runtime"
@@ -21,7 +23,10 @@ class Blueprint(NamedTuple):
     files: tuple[Path, ...]  # in the safetensors format
     options: Mapping[str, Any]  # JSON's types, and settings
     int8: bool = False  # This counts only in ONNX Runtime.
-    pools_memory: bool = False  # Attention's matrices are too large to allocate anew each time.
+    # The runtime's pool keeps the largest input's memory, so it is only for networks that may have
+    # attention, whose matrices are too large to allocate anew each time.
+    pools_memory: bool = False
+    any_length: tuple[str, ...] = ()  # One graph suits the tensors whose names begin so.
 
     def build(self) -> Any:
         network = pkgutil.resolve_name(self.module)(*self.files, **self.options)
@@ -29,29 +34,20 @@ class Blueprint(NamedTuple):
 
     def structure_key(self) -> str:
         """Digest all that decides the graph, which the weights' shapes do but not their values."""
-        parts = _code_digest(), self.module, self.options, self.int8, [*map(_header, self.files)]
+        shapes = [self._shapes(path) for path in self.files]
+        parts = _code_digest(), self.module, self.options, self.int8, shapes
         return _digest(json.dumps(parts, default=Settings.flat, sort_keys=True).encode())
 
     def key(self) -> str:
-        return _digest(" ".join([self.structure_key(), *map(file_digest, self.files)]).encode())
+        return _digest(
+            " ".join([self.structure_key(), *map(remembered_sha256, self.files)]).encode()
+        )
 
-
-def file_digest(path: Path) -> str:
-    """Return the file's SHA-256, which is computed again only if the file has changed."""
-    facts = os.stat(path)
-    return _file_digest(path, facts.st_ino, facts.st_size, facts.st_ctime_ns)
-
-
-@lru_cache
-def _file_digest(path: Path, *version: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _header(path: Path) -> Any:
-    """Read the names, types and shapes of a file's tensors, and its metadata."""
-    with open(path, "rb") as file:
-        return json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    def _shapes(self, path: Path) -> Any:
+        with safe_open(path, "numpy") as file:
+            fixed = [name for name in file.keys() if not name.startswith(self.any_length)]  # noqa: SIM118
+            parts = zip(fixed, map(file.get_slice, fixed), strict=True)
+            return file.metadata(), {name: (p.get_dtype(), p.get_shape()) for name, p in parts}
 
 
 @cache

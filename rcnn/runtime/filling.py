@@ -7,7 +7,7 @@ import onnx
 from safetensors import safe_open
 
 
-def filled(template: bytes, files: Sequence[Path]) -> onnx.ModelProto:
+def with_weights(template: bytes, files: Sequence[Path]) -> onnx.ModelProto:
     """Return the graph with a constant in the place of each marker that names a weight."""
     model = onnx.load_from_string(template)
     opened = [safe_open(path, "numpy") for path in files]

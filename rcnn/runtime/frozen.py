@@ -14,6 +14,7 @@ class Frozen(nn.Module):
     title: str  # for messages
     stored: tuple[nn.Module, ...]  # For each file, this is the module whose state it holds.
     facts: dict[str, Any]  # Callers need these without torch, so they are in JSON's types.
+    parts: tuple["Frozen", ...] = ()  # It calls these, which have graphs of their own, by `apart`.
     dtype = torch.float32
 
     def example(self) -> Tensors:
@@ -27,5 +28,5 @@ class Frozen(nn.Module):
     def prepare_for_torch(self, dtype: torch.dtype) -> None:
         """Do what makes the layers quick in torch, in that precision if they can bear it."""
 
-    def quantise(self) -> None:
-        """Have the graph multiply in 8-bit integers wherever that stays accurate."""
+    def prepare_for_tracing(self, int8: bool) -> None:
+        """With `int8`, have the graph multiply in 8-bit integers wherever that stays accurate."""

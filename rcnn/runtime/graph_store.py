@@ -1,12 +1,13 @@
 """The user's folder of prepared graphs, which all runs and models share. It may be deleted."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from rcnn.files import write_bytes
 
 SUFFIX = ".rcnn-graph"  # No other file is ever removed, for the folder may hold a user's models.
 ROOM = 2 * 10**9  # Beyond this many bytes, the graphs that were used longest ago are removed.
@@ -25,18 +26,9 @@ def stored(name: str, make: Callable[[], bytes]) -> bytes:
         return path.read_bytes()
     content = make()
     with suppress(OSError):
-        _write(path, content)
+        write_bytes(path, content)
         _make_room(path.parent)
     return content
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete_on_close=False) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-        os.replace(file.name, path)
 
 
 def _make_room(parent: Path) -> None:

@@ -60,7 +60,6 @@ class InOnnxRuntime(Runner):
 def open_session(graph: bytes, cores: int, **choices: Any) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores, ERRORS_ONLY
-    # The runtime's own pool would keep the largest image's memory, once for each session.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.set_denormal_as_zero", "1")

@@ -5,9 +5,11 @@ Filling it with weights and optimising it takes a moment and no torch.
 """
 
 import logging
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -16,32 +18,36 @@ from rcnn.runtime.graph_store import stored
 from rcnn.runtime.in_onnx_runtime import open_session, run_session
 
 LOG = logging.getLogger("rcnn")
-# The last level is left until a graph is opened, because its layouts suit only one kind of CPU.
-LEVEL = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+LEVELS = onnxruntime.GraphOptimizationLevel
 
 
 def prepared(blueprint: Blueprint) -> bytes:
     """Return the network's graph, or no bytes if ONNX cannot express it."""
+    return stored(_name(blueprint.key()), lambda: (graph := filled(blueprint)) and optimised(graph))
 
-    def make() -> bytes:
-        template = stored(_name(blueprint.structure_key()), partial(_template, blueprint))
-        return template and _optimised(template, blueprint)
 
-    return stored(_name(blueprint.key()), make)
+def filled(blueprint: Blueprint) -> bytes:
+    """Return the same graph before it is optimised."""
+    template = stored(_name(blueprint.structure_key()), partial(_template, blueprint))
+    return template and _with_weights(template, blueprint)
+
+
+def optimised(graph: bytes, level: Any = LEVELS.ORT_ENABLE_EXTENDED) -> bytes:
+    """The last level is left until a graph is opened, because its layouts suit one kind of CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.onnx")
+        open_session(graph, 1, graph_optimization_level=level, optimized_model_filepath=str(path))
+        return path.read_bytes()
 
 
 def _name(key: str) -> str:
     return f"{key}-{onnxruntime.__version__}"
 
 
-def _optimised(template: bytes, blueprint: Blueprint) -> bytes:
-    from rcnn.runtime.filling import filled
+def _with_weights(template: bytes, blueprint: Blueprint) -> bytes:
+    from rcnn.runtime.filling import with_weights
 
-    with tempfile.TemporaryDirectory() as folder:
-        path, graph = Path(folder, "graph.onnx"), filled(template, blueprint.files)
-        options = {"graph_optimization_level": LEVEL, "optimized_model_filepath": str(path)}
-        open_session(graph.SerializeToString(), 1, **options)
-        return path.read_bytes()
+    return with_weights(template, blueprint.files).SerializeToString()
 
 
 def _template(blueprint: Blueprint) -> bytes:
@@ -49,14 +55,15 @@ def _template(blueprint: Blueprint) -> bytes:
 
     network = blueprint.build()
     LOG.warning("Preparing %s for ONNX Runtime, which is needed only once.", network.title)
-    if blueprint.int8:
-        network.quantise()
+    network.prepare_for_tracing(blueprint.int8)
     try:
         traced = template(network, blueprint.files)
-        check(network, partial(run_session, open_session(_optimised(traced, blueprint), 1)))
+        check(network, partial(run_session, open_session(_with_weights(traced, blueprint), 1)))
     except (MemoryError, OSError):
         raise
     except Exception as error:  # The tracer, the exporter and the runtime each have their own.
+        if os.environ.get("RCNN_DEBUG"):
+            raise
         LOG.warning("That failed, so it will run in torch: %s", _cause(error))
         return b""
     return traced

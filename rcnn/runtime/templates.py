@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
 from onnxscript import opset21 as op  # ONNX Runtime lacks the later version of MaxRoiPool.
@@ -27,13 +29,19 @@ FAR = 0.5  # Rounding to 8 bits stays well below this relative error.
 _ONE_AT_A_TIME = threading.Lock()  # Torch's exporter keeps its state in globals.
 
 
-def template(network: Frozen, files: Sequence[Path]) -> bytes:
-    """Serialise the network for inputs of any size, with its `facts` in the metadata."""
+def template(network: Frozen, files: Sequence[Path], parts: Sequence[bytes] = ()) -> bytes:
+    """Serialise the network for inputs of any size, with its `facts` in the metadata.
+
+    `parts` holds a graph for each of the network's own, which are then not traced again.
+    """
+    graphs = [ir.from_proto(onnx.load_from_string(each)).graph for each in parts]
+    results: dict[Any, list[Kind]] = dict(zip(network.parts, map(_kinds, graphs), strict=True))
     with _ONE_AT_A_TIME, _quietly(), torch.no_grad():
-        inputs, graphs, results = network.example(), list[ir.Graph](), dict[Any, list[Kind]]()
-        calls = tracing.calls = {}
+        inputs, calls = network.example(), dict[Any, Tensors]()
+        tracing.calls = calls
         try:
-            network(*inputs)
+            if not parts:  # This finds the methods that are to be traced apart.
+                network(*inputs)
             tracing.calls, tracing.results = None, results
             for method, example in (*calls.items(), (network.forward, inputs)):
                 model, results[method] = _traced(_Method(network, method), example, files)
@@ -43,6 +51,8 @@ def template(network: Frozen, files: Sequence[Path]) -> bytes:
         finally:
             tracing.calls = tracing.results = None
     splicing.tidy(model.graph)
+    for output, kind in zip(model.graph.outputs, results[method], strict=True):
+        output.shape = ir.Shape(kind.shape)
     model.opset_imports.update({DOMAIN: 1, "com.microsoft": 1})
     model.metadata_props["facts"] = json.dumps(network.facts)
     return ir.to_proto(model).SerializeToString()
@@ -55,6 +65,15 @@ def check(network: Frozen, run: Callable[..., Sequence[Array]]) -> None:
         for ours, theirs in zip(network(*inputs), map(torch.from_numpy, found), strict=True):
             if ours.shape != theirs.shape or _differ(ours.float(), theirs.float()):
                 raise ValueError("its graph gives other results at another size")
+
+
+def _kinds(graph: ir.Graph) -> list[Kind]:
+    kinds = []
+    for output in graph.outputs:
+        assert output.dtype is not None and output.shape is not None
+        dtype = torch.from_numpy(np.empty(0, output.dtype.numpy())).dtype
+        kinds.append(Kind(dtype, [side if type(side) is int else None for side in output.shape]))
+    return kinds
 
 
 def _differ(ours: Tensor, theirs: Tensor) -> bool:
@@ -137,3 +156,15 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+@torch.library.custom_op(f"{DOMAIN}::with_unknown_sides", mutates_args=())
+def _with_unknown_sides(values: Tensor, axes: list[int]) -> Tensor:
+    """Make the tracer forget those sides of a node's output."""
+    return values.clone()
+
+
+@_with_unknown_sides.register_fake
+def _(values: Tensor, axes: list[int]) -> Tensor:
+    unknown = torch.library.get_ctx().new_dynamic_size
+    return values.new_empty([unknown() if n in axes else s for n, s in enumerate(values.shape)])

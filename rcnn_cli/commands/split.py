@@ -7,11 +7,11 @@ import click
 
 from rcnn.data.dataset import open_dataset
 from rcnn.errors import RcnnError
+from rcnn.files import write_text
 from rcnn.settings.recipes import absolute
 from rcnn_cli.guards import keep_out_of
 from rcnn_cli.options import json_option, named_split
 from rcnn_cli.output.terminal import Terminal, shown
-from stages.cache.files import write_text
 
 
 @click.command()

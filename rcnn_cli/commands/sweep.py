@@ -13,13 +13,13 @@ import click
 
 from rcnn.errors import RcnnError
 from rcnn.evaluation.caveats import COCO_LABELS, basis
+from rcnn.files import write_text
 from rcnn.settings.recipes import parse_assignments
 from rcnn_cli.guards import require_detector
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.output import tables
 from rcnn_cli.output.terminal import Terminal, shown
 from rcnn_cli.running import repairing, working
-from stages.cache.files import write_text
 from stages.cache.store import DamagedFile
 from stages.engine.config import Config
 from stages.executors.dispatch import is_under_torchrun

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rcnn.data.files import DRAWINGS_MARK
-from stages.cache.files import commit, scratch_file
+from rcnn.files import commit, scratch_file
 
 SIGNATURE = b"Drawn by rcnn"  # in the file's comment
 

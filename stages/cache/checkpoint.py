@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from rcnn.arrays import Array
+from rcnn.files import commit, scratch_file
 from rcnn.training.job import Checkpoint
-from stages.cache.files import commit, scratch_file
 from stages.cache.store import Slot
 
 SECONDS = 50  # between saves

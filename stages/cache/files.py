@@ -1,13 +1,12 @@
-"""Hashing, and writing files so that a crash leaves either the old one or the new one."""
+"""The cache's digests, and its files of bookkeeping."""
 
 import hashlib
 import json
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from rcnn.files import sha256
 
 DIGITS = 32  # 128 bits
 
@@ -22,38 +21,7 @@ def bytes_digest(data: bytes) -> str:
 
 
 def file_digest(path: str | Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
-
-
-@contextmanager
-def scratch_file(folder: Path) -> Iterator[Path]:
-    """Yield an unused path in `folder`, and afterwards remove any file that is still there."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f".{uuid.uuid4().hex}.tmp"
-    try:
-        yield path
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def commit(scratch: Path, path: Path) -> None:
-    """Flush a scratch file to the disk, and rename it to `path` atomically."""
-    with open(scratch, "r+b") as file:
-        os.fsync(file.fileno())
-    scratch.replace(path)
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    """Write a file atomically, creating its folder if need be."""
-    with scratch_file(path.parent) as scratch:
-        scratch.write_bytes(data)
-        commit(scratch, path)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write a file atomically in UTF-8."""
-    write_bytes(path, text.encode())
+    return sha256(path)[:DIGITS]
 
 
 def read_json_or_empty(path: Path) -> dict[str, Any]:

@@ -15,16 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rcnn.data.files import CACHE_MARK
 from rcnn.errors import RcnnError
+from rcnn.files import write_bytes, write_text
 from rcnn.runtime.parallel import thread_map
 from stages.cache.digests import Digests
-from stages.cache.files import (
-    bytes_digest,
-    file_digest,
-    fingerprint,
-    read_json_or_empty,
-    write_bytes,
-    write_text,
-)
+from stages.cache.files import bytes_digest, file_digest, fingerprint, read_json_or_empty
 from stages.cache.locks import locked
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcnn.data.files import RUN_MARK
 from rcnn.errors import RcnnError
+from rcnn.files import write_text
 from rcnn.settings import Settings, recipes
-from stages.cache.files import relocated, write_text
+from stages.cache.files import relocated
 
 FORMAT = 1
 FILE, LOG = "config.toml", RUN_MARK

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rcnn.files import scratch_file
 from rcnn.inference.model_folder import DESCRIPTION, HEADS
 from stages.cache.digests import Digests
-from stages.cache.files import fingerprint, read_json_or_empty, scratch_file
+from stages.cache.files import fingerprint, read_json_or_empty
 
 MODEL, PREVIOUS = "model", "previous"
 

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rcnn.errors import RcnnError
+from rcnn.files import write_text
 from stages.cache.digests import Digests
-from stages.cache.files import read_json_or_empty, write_text
+from stages.cache.files import read_json_or_empty
 from stages.engine import earlier_models as earlier
 from stages.engine.earlier_models import MODEL, PREVIOUS
 from stages.engine.migrations import migrated

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rcnn.arrays import Array, Boxes, Pixels
+from rcnn.arrays import Array, Boxes, Pixels, Values, as_type, constant, library_of
 from rcnn.modeling.features.overflow import finite
 from rcnn.modeling.features.pooled import FcLayers, ImageMaps, PooledRegions
 from rcnn.modeling.features.regions import RegionFeatures
@@ -33,7 +33,8 @@ class MapExtractor:
     ) -> None:
         int8 = getattr(settings, "int8", False)  # A backbone that trains has no such setting.
         module = "rcnn.modeling.frozen_backbone.MapNetwork"
-        self.network = start(Blueprint(module, (file,), {"layers": names}, int8), hardware)
+        blueprint = Blueprint(module, (file,), {"layers": names}, int8, pools_memory=True)
+        self.network, self.blueprints = start(blueprint, hardware), (blueprint,)
         self.settings, self.names, self._fully_connected = settings, names, fully_connected
         self._normalise = Normaliser(self.network.facts["mean"], self.network.facts["std"])
 
@@ -73,17 +74,21 @@ class FullyConnectedLayers:
 
 
 def input_sizes(image_hw: tuple[int, ...], maps: Maps, stride: int) -> list[tuple[int, int]]:
-    """Return the (height, width) that the image is resized to at each scale.
+    """Return the rows of `sizes_by_scale` as plain numbers."""
+    sizes = sizes_by_scale(np.array(image_hw[:2]), maps, stride)
+    return [(height, width) for height, width in sizes.tolist()]
+
+
+def sizes_by_scale(image_hw: Values, maps: Maps, stride: int) -> Values:  # noqa: UP047
+    """Return the (S, 2) heights and widths that the image is resized to, one for each scale.
 
     Both are multiples of the stride, so that the map covers the image exactly.
     """
-    height, width = image_hw[:2]
-    largest = math.sqrt(maps.pixels / (height * width))
-    largest = min(largest, (maps.long_side or math.inf) / max(height, width))
-    factors = [min(side / min(height, width), largest) for side in maps.short_sides]
-
-    def snapped(length: float) -> int:
-        cells = min(round(length / stride), maps.pixels // MIN_SIDE // stride)
-        return stride * max(cells, math.ceil(MIN_SIDE / stride))
-
-    return [(snapped(f * height), snapped(f * width)) for f in factors or [largest]]
+    library, lengths = library_of(image_hw), as_type(image_hw, "float64")
+    shorter, longer = library.amin(lengths), library.amax(lengths)
+    largest = library.sqrt(maps.pixels / (shorter * longer))
+    largest = library.minimum(largest, (maps.long_side or math.inf) / longer)
+    factors = library.minimum(constant(maps.short_sides or [math.inf], lengths) / shorter, largest)
+    cells = as_type((factors[:, None] * lengths / stride).round(), "int64")
+    most = maps.pixels // MIN_SIDE // stride
+    return stride * cells.clip(max=most).clip(math.ceil(MIN_SIDE / stride))

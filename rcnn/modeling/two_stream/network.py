@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from rcnn.arrays import Array, constant
 from rcnn.modeling.build_fast_rcnn import load_trained
-from rcnn.modeling.rpn import kept_by_nms
 from rcnn.modeling.two_stream.box_head import TwoStreamBoxHead, appearance
 from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.modeling.two_stream.gate import Gate
@@ -19,8 +18,10 @@ from rcnn.modeling.two_stream.maps import CELL, STRIDES, TwoStreamMaps, View
 from rcnn.modeling.two_stream.neck import Pyramids, TwoStreamNeck
 from rcnn.modeling.two_stream.rpn import CentreRPN
 from rcnn.modeling.two_stream.windows import CORE_AND_MARGIN, Window, Windows, answers_for
+from rcnn.ops.nms import nms
 from rcnn.ops.tiles import Tile, over_tiles
-from rcnn.runtime.tracing import Tensors, apart, in_batches
+from rcnn.runtime.loops import in_batches
+from rcnn.runtime.tracing import Tensors, apart
 from rcnn.settings import Settings
 
 MAPS = 1 + len(STRIDES)  # A window has this many.
@@ -122,7 +123,7 @@ class TwoStreamRCNN(nn.Module):
         index = index[guesses.logits[0, index].argsort(descending=True, stable=True)]
         boxes = clipped(guesses.boxes(index[None]), pyramids.sizes)[0]
         found = Regions(boxes, functional.logsigmoid(guesses.logits[0, index]))
-        found = found.some(kept_by_nms(boxes, self.settings.rpn.nms))
+        found = found.some(nms(boxes, self.settings.rpn.nms))
         return found.some(answers_for(found.boxes, duty))
 
     def _scored(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
@@ -132,7 +133,7 @@ class TwoStreamRCNN(nn.Module):
         first_scores, boxes = scores[0, :, 1:] + prior, clipped(boxes, pyramids.sizes)
         best, index = first_scores.amax(1).sort(descending=True, stable=True)
         index = index[best > least]
-        index = index[kept_by_nms(boxes[0, index], SAME_BOX)]
+        index = index[nms(boxes[0, index], SAME_BOX)]
         boxes, proposals = boxes[:, index], regions.boxes[index]
         scores = first_scores = first_scores[index]
 

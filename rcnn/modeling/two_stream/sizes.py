@@ -1,6 +1,6 @@
 """The sizes at which the two backbones see an image, from arrays or from a graph's tensors."""
 
-from rcnn.arrays import Values, library_of
+from rcnn.arrays import Values, as_type, library_of
 from rcnn.modeling.two_stream.maps import CELL, SCALE_STEP, WHOLE_SIDE
 from rcnn.settings.sections import Fine
 
@@ -27,10 +27,9 @@ def semantic_size(fine_hw: Values, pixels: int, stride: int) -> Values:  # noqa:
 
 
 def _area(image_hw: Values) -> Values:  # noqa: UP047
-    library = library_of(image_hw)
-    return library.asarray(image_hw[:1] * image_hw[1:], dtype=library.float64)
+    return as_type(image_hw[:1] * image_hw[1:], "float64")
 
 
 def _snapped(image_hw: Values, pixels: Values, stride: int) -> Values:  # noqa: UP047
-    library, cells = library_of(image_hw), (pixels / _area(image_hw)) ** 0.5 / stride
-    return stride * library.asarray((image_hw * cells).round(), dtype=library.int64).clip(MIN_CELLS)
+    cells = (pixels / _area(image_hw)) ** 0.5 / stride
+    return stride * as_type((image_hw * cells).round(), "int64").clip(MIN_CELLS)

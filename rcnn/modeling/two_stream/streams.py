@@ -10,23 +10,12 @@ from torch.nn import functional
 from rcnn.modeling.frozen_backbone import FrozenBackbone
 from rcnn.modeling.two_stream.maps import STRIDES
 from rcnn.ops.images import Normaliser
+from rcnn.ops.tensor_resizing import resized
 from rcnn.ops.tiles import Tile, over_tiles, slices
-from rcnn.runtime.tracing import Kind, Tensors, apart, is_tracing, node
+from rcnn.runtime.tracing import Tensors, apart
 
 # These are a tile's side and its margin, in cells. Attention's cost grows with the tile's area.
 SEMANTIC_TILES, FINE_TILES = (38, 3), (64, 3)
-
-
-def resized(images: Tensor, new_hw: Tensor) -> Tensor:
-    """Resize (B, H, W, 3) bytes bilinearly, with antialiasing."""
-    if is_tracing():  # The exporter would transpose the whole photo first.
-        sizes = torch.cat([torch.tensor([images.shape[0]]), new_hw, torch.tensor([3])])
-        kind = Kind(images.dtype, [images.shape[0], None, None, 3])
-        return node("::Resize", [images, None, None, sizes], [kind], mode="linear", antialias=1)[0]
-    planes = images.permute(0, 3, 1, 2)
-    planes = planes if planes.is_cpu else planes.float()  # Only a CPU resizes bytes.
-    planes = functional.interpolate(planes, new_hw.tolist(), mode="bilinear", antialias=True)
-    return (planes if planes.is_cpu else planes.round().byte()).permute(0, 2, 3, 1)
 
 
 class Stream(FrozenBackbone):

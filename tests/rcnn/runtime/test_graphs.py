@@ -15,7 +15,8 @@ from rcnn.runtime.blueprint import Blueprint
 from rcnn.runtime.choice import start
 from rcnn.runtime.frozen import Frozen
 from rcnn.runtime.hardware import Hardware
-from rcnn.runtime.tracing import apart, in_batches
+from rcnn.runtime.loops import in_batches
+from rcnn.runtime.tracing import apart
 from rcnn.settings import Maps
 from tests.helpers import assert_near, saved, seeded_network
 
