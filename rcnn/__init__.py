@@ -14,19 +14,31 @@ if TYPE_CHECKING:
     from rcnn.inference.detector import Detector
     from rcnn.inference.segmenter import Segmenter
     from rcnn.proposals import selective_search
+    from stages.python_api import read_features, train
 
-__all__ = ["Detector", "RcnnError", "Segmenter", "open_dataset", "read_image", "selective_search"]
+__all__ = [
+    "Detector",
+    "RcnnError",
+    "Segmenter",
+    "open_dataset",
+    "read_features",
+    "read_image",
+    "selective_search",
+    "train",
+]
 
 _HOMES = {
-    "Detector": "inference.detector",
-    "Segmenter": "inference.segmenter",
-    "open_dataset": "data.dataset",
-    "read_image": "data.decoding",
-    "selective_search": "proposals",
+    "Detector": "rcnn.inference.detector",
+    "Segmenter": "rcnn.inference.segmenter",
+    "open_dataset": "rcnn.data.dataset",
+    "read_image": "rcnn.data.decoding",
+    "selective_search": "rcnn.proposals",
+    "read_features": "stages.python_api",
+    "train": "stages.python_api",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rcnn' has no attribute {name!r}")
-    return getattr(import_module(f"rcnn.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)

@@ -4,10 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from rcnn.data.dataset import Dataset
 from rcnn.data.files import IMAGE_FOLDER, IMAGE_SUFFIXES, LABEL_FOLDER, SPLIT_NAMES
+from rcnn.data.photos import Photos, is_label_file
 from rcnn.errors import RcnnError
-from rcnn_cli.photos import Photos, is_label_file
 from stages.plan.common import Parts
 from stages.run import Run
 
@@ -23,18 +22,6 @@ def require_detector(run: Run, command: str) -> Parts:
             "`rcnn segment --set KEY=VALUE`, which reruns only what that changes."
         )
     return parts
-
-
-def keep_out_of(datasets: list[Dataset], **folders: Path) -> None:
-    """Refuse an output folder that lies inside a dataset. Each keyword is an option's name."""
-    for dataset in datasets:
-        root = dataset.root.resolve()
-        inside = [f"--{o}" for o, path in folders.items() if path.resolve().is_relative_to(root)]
-        if inside:
-            raise RcnnError(
-                f"rcnn never writes inside the dataset {dataset.root}. "
-                f"Choose another {' and '.join(inside)}."
-            )
 
 
 def keep_from_photos(option: str, folder: Path, photos: Photos) -> None:

@@ -15,6 +15,7 @@ from rcnn_cli.commands.cache import cache
 from rcnn_cli.commands.check import check
 from rcnn_cli.commands.compare import compare
 from rcnn_cli.commands.download import download
+from rcnn_cli.commands.export import export
 from rcnn_cli.commands.predict import predict
 from rcnn_cli.commands.segment import segment
 from rcnn_cli.commands.split import split
@@ -71,7 +72,13 @@ def _explained(error: Exception) -> str:
 @click.group(
     cls=Commands,
     epilog=SETTINGS_HELP,
-    commands=[*COMMANDS, segment, predict, sweep, compare, units, check, split, download, cache],
+    commands=[
+        *COMMANDS,
+        segment,
+        predict,
+        export,
+        *(sweep, compare, units, check, split, download, cache),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rcnn")

@@ -4,23 +4,20 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
-from pathlib import Path
 from typing import Any
 
 import click
 
-from rcnn.errors import RcnnError
-from rcnn.runtime.hardware import PRECISIONS, Hardware
+from rcnn.runtime.hardware import PRECISIONS
 from rcnn.runtime.parallel import usable_cores
 from rcnn.settings.guide import TUNE_FIRST
-from rcnn.settings.recipes import DEFAULT_RECIPE, RECIPES, absolute, parse_assignments
+from rcnn.settings.recipes import DEFAULT_RECIPE, RECIPES, absolute
 from rcnn_cli.output.terminal import Terminal
-from stages.console import Console
 from stages.engine.config import DEFAULT_CACHE, Config
-from stages.engine.reconfigure import reconfigure
-from stages.run import Placement, Run
+from stages.request import DEFAULT_OUT, Request
 
-DEFAULT_OUT, DEMO_OUT = "data/run", "data/demo"
+DEMO_OUT = "data/demo"
+SHARDED = "propose", "extract", "detect"
 # The \b keeps click from rewrapping the list.
 SETTINGS_HELP = (
     "\b\nThe settings to tune first, by --set KEY=VALUE. docs/settings.md has them all.\n"
@@ -108,24 +105,10 @@ _run_options = _together(
 
 
 @dataclass
-class Options:
+class Options(Request):
     """The values of the options that every command on a run takes."""
 
-    voc: tuple[str, ...]
-    out: str | None
-    cache: str | None
-    recipe: str | None
-    assignments: tuple[str, ...]
-    train_split: str | None
-    test_split: str | None
-    reset: bool
-    skip_bad: bool
-    scheduler: str | None
-    shard: tuple[int, int] | None
-    device: str
-    precision: str
-    workers: int
-    or_demo: bool
+    or_demo: bool = False
 
     def __post_init__(self) -> None:
         if self.wants_demo and not self.out and Config.of(absolute(DEMO_OUT)).voc:
@@ -136,36 +119,6 @@ class Options:
         """Tell whether --or-demo applies: no dataset is named and there is no run to continue."""
         return self.or_demo and not self.voc and not Config.of(self.folder).voc
 
-    @property
-    def folder(self) -> Path:
-        """Return the absolute path of the run directory."""
-        return absolute(self.out or DEFAULT_OUT)
-
-    def config(self, start: Config | None = None) -> Config:
-        """Lay these options over `start`, or over what the run directory remembers."""
-        config = start or Config.of(self.folder)
-        config.notices += reconfigure(config, self.folder, self.voc, self.recipe, self.reset)
-        config.set |= parse_assignments(self.assignments)
-        if self.skip_bad:
-            config.set["data.skip_bad"] = True
-        config.cache = str(absolute(self.cache or config.cache or DEFAULT_CACHE))
-        config.train_split = named_split(self.train_split or "") or config.train_split
-        config.test_split = named_split(self.test_split or "") or config.test_split
-        return config
-
-    def run(self, config: Config, console: Console) -> Run:
-        """Open the run that `config` describes, on the hardware that the options choose."""
-        if not config.voc:
-            raise RcnnError(
-                f"There is no run in {self.folder} to continue. Name a dataset with --voc, "
-                "another run with --out, or try `rcnn demo`."
-            )
-        hardware = Hardware(self.device, self.precision, self.workers)
-        placement = Placement(self.scheduler, self.shard)
-        return Run.open(
-            self.folder, config, console=console, hardware=hardware, placement=placement
-        )
-
 
 def run_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the shared options, and call it as `command(options, terminal, **its_own)`."""
@@ -173,13 +126,8 @@ def run_options(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gathered(terminal: Terminal, **given: Any) -> None:
         options = Options(**{each.name: given.pop(each.name) for each in fields(Options)})
+        if options.shard and click.get_current_context().info_name not in SHARDED:
+            raise click.UsageError(f"--shard is for {', '.join(SHARDED)} alone.")
         command(options, terminal, **given)
 
     return _run_options(click.pass_obj(gathered))
-
-
-def named_split(name: str) -> str:
-    """Return a split's name, or a list file's absolute path."""
-    if not name.endswith(".txt"):
-        return name
-    return str(absolute(name)) if "/" in name or absolute(name).exists() else Path(name).stem

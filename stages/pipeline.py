@@ -30,6 +30,13 @@ class Outcome(NamedTuple):
     report: Any = None
     table: str = ""
 
+    def line(self) -> str:
+        """Say in one line how much the stage computed and reused."""
+        if not self.computed:
+            return f"{self.stage:<14}up to date"
+        counts = f"{self.computed:,} computed, {self.reused:,} reused"
+        return f"{self.stage:<14}{counts}, {self.seconds:.1f} s"
+
 
 class Pipeline:
     """Each method that takes `targets` acts on those stages and on all that they depend on."""

@@ -30,10 +30,12 @@ LAYERS = """
     | stages stages.console | stages.cache | stages.data | stages.engine
     | stages.propose stages.extract | stages.train | stages.detect | stages.evaluate | stages.report
     | stages.segmentation | stages.plan | stages.run stages.units | stages.advice stages.comparison
-    | stages.executors | stages.pipeline | rcnn_cli.output
-    | rcnn_cli rcnn_cli.options rcnn_cli.photos rcnn_cli.guards rcnn_cli.running
+    | stages.executors | stages.pipeline stages.request | stages.running | stages.python_api
+    | rcnn_cli.output | rcnn_cli rcnn_cli.options rcnn_cli.guards rcnn_cli.running
+    rcnn_cli.predicting
     | rcnn_cli.commands | rcnn_cli.main rcnn_cli.__main__
 """
+FRONT_DOOR = "rcnn", "stages.python_api"  # Only `rcnn.train` and its reader reach upwards.
 
 
 @cache
@@ -54,7 +56,9 @@ def test_imports_go_one_way():
     layer = {module: layers[".".join(module.split(".")[:2])] for module in SOURCES}
     edges = [(module, other) for module in SOURCES for other in imports_of(module) & SOURCES.keys()]
     assert len(edges) > 500
-    assert [(module, other) for module, other in edges if layer[other] > layer[module]] == []
+    assert [(module, other) for module, other in edges if layer[other] > layer[module]] == [
+        FRONT_DOOR
+    ]
     assert all(module.startswith("rcnn_cli") for module in SOURCES if "click" in imports_of(module))
 
 

@@ -34,7 +34,7 @@ def write_shapes(root: Path, train: int, val: int, width: int = 256, height: int
         (root / folder).mkdir(parents=True, exist_ok=True)
     ids = [f"{number:06}" for number in range(train + val)]
     for number, image_id in enumerate(ids):
-        image, objects, numbers = _scene(np.random.default_rng(number), width, height)
+        image, objects, numbers = scene(np.random.default_rng(number), width, height)
         labels = np.array([0, *(sorted(OUTLINES).index(e.name) + 1 for e in objects)], np.uint8)
         for folder, values in zip(MASK_FOLDERS, (labels[numbers], numbers), strict=True):
             indexed(values).save(root / folder / f"{image_id}.png")
@@ -44,7 +44,7 @@ def write_shapes(root: Path, train: int, val: int, width: int = 256, height: int
         (root / "ImageSets" / "Main" / f"{split}.txt").write_text("\n".join(members) + "\n")
 
 
-def _scene(
+def scene(
     random: np.random.Generator, width: int, height: int
 ) -> tuple[Pixels, list[Object], Array]:
     """Draw an image, and return it with its objects and an (H, W) map of their numbers from 1."""

@@ -15,6 +15,10 @@ IMAGE_SUFFIXES = (
     *COMMON_SUFFIXES,
     *("jpe", "mpo", "pgm", "pbm", "pnm", "heic", "heif", "hif", "jp2", "j2k", "jpx", "tga"),
 )
+VIDEO_SUFFIXES = (
+    *("mp4", "m4v", "mov", "avi", "mkv", "webm", "wmv", "asf", "flv", "mpg", "mpeg", "mts", "m2ts"),
+    *("ts", "3gp", "ogv", "mjpeg", "mjpg", "h264", "h265", "hevc"),
+)
 NOT_IMAGES = ("xml", "txt", "mat", "json", "csv", "yaml", "yml", "toml", "md", "html", "npy", "xmp")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 OTHER_CHALLENGES = ("CLS-LOC", "VID")  # ILSVRC unpacks these beside DET.
@@ -25,6 +29,7 @@ LABEL_FOLDER = re.compile(r"annotations?|annots?|labels?|xmls?", re.IGNORECASE)
 
 # These files mark the folders that rcnn itself writes.
 CACHE_MARK, RUN_MARK, DRAWINGS_MARK = ".rcnn-cache", "rcnn.log", ".rcnn-drawings"
+SIGNATURE = b"Drawn by rcnn"  # in a picture's comment, or at a video's end
 
 SPLIT_NAMES = {
     "train": "train",
@@ -206,3 +211,15 @@ def without_image_suffix(name: str) -> str:
 def shared_length(a: tuple[str, ...], b: tuple[str, ...]) -> int:
     """Return the number of leading folder names that two paths have in common."""
     return len(os.path.commonprefix([a, b]))
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix[1:].lower() in VIDEO_SUFFIXES
+
+
+def is_drawing(path: Path) -> bool:
+    """Tell whether rcnn drew this picture or video."""
+    with open(path, "rb") as file:
+        if is_video(path):
+            file.seek(max(path.stat().st_size - len(SIGNATURE), 0))
+        return SIGNATURE in file.read(1024)  # In a PNG, the palette comes before the comment.

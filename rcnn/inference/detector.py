@@ -1,12 +1,16 @@
 """A trained detector, ready for new images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rcnn.arrays import Boxes, Pixels
+from rcnn.data.frames import Frame, Picture, frames_of, map_frames
+from rcnn.errors import RcnnError
 from rcnn.inference.fast_rcnn import Head, open_head
+from rcnn.inference.found import Found
 from rcnn.inference.model import Model, load_model, reporting_damage
 from rcnn.inference.model_folder import HEADS, PROPOSER
 from rcnn.inference.predictor import Extractor, Predictor, extractor_of
@@ -15,16 +19,8 @@ from rcnn.inference.two_stream import TwoStreamExtractor
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.pooled import ImageMaps
 from rcnn.modeling.linear_head import LinearHead
-from rcnn.modeling.postprocessing import (
-    Detections,
-    Scored,
-    Sigmoids,
-    per_class_nms,
-    with_probabilities,
-)
+from rcnn.modeling.postprocessing import Scored, Sigmoids, final
 from rcnn.modeling.two_stream.maps import TwoStreamMaps
-from rcnn.ops.images import checked_pixels
-from rcnn.proposals import propose
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import THRESHOLD
 
@@ -37,7 +33,7 @@ class Detector(Predictor):
     def __init__(self, model: Model, hardware: Hardware) -> None:
         super().__init__(model, hardware)
         settings, self._sigmoids = self.settings, Sigmoids.from_tensors(model.tensors)
-        self._propose: Callable[[Pixels], Boxes] = partial(propose, settings=settings.propose)
+        self._propose: Callable[[Pixels], Boxes] = self._search
         self._score: Callable[[Pixels], Scored]
         if settings.is_fast:
             job = "detect" if settings.trains_rpn else "score"
@@ -52,23 +48,42 @@ class Detector(Predictor):
             rpn = _loaded_head(proposer, hardware, extractor, "propose")
             self._propose = lambda image: rpn.propose(_maps(extractor, image))
 
-    def __call__(self, image: Pixels, threshold: Threshold = THRESHOLD) -> Detections:
-        """Return the objects in an RGB uint8 image whose probability is at least `threshold`.
+    def __call__(self, image: Picture, threshold: Threshold = THRESHOLD) -> Found:
+        """Return the objects whose probability is at least `threshold`, best first.
 
         A mapping gives some classes their own thresholds, and leaves the others at the default.
         """
-        image = checked_pixels(image)
-        least = np.array([*by_class(threshold, self.classes).values()])
-        found = per_class_nms(self._score(image), self.settings.detect)
-        found = with_probabilities(found, self.settings.head.method, self._sigmoids)
-        index = np.flatnonzero(found.kept & (found.scores >= least[found.classes]))
-        index = index[np.argsort(-found.scores[index], kind="stable")]
-        names = [self.classes[k] for k in found.classes[index]]
-        return Detections(found.boxes[index], found.scores[index], names)
+        frame = Frame.of(image)
+        return self._find(by_class(threshold, self.classes), frame, frame.read())
 
-    def propose(self, image: Pixels) -> Boxes:
-        """Return all the (N, 4) proposals for an RGB uint8 image, in its pixels and best first."""
-        return self._propose(checked_pixels(image))
+    def stream(
+        self, source: Picture | Iterable[Any], threshold: Threshold = THRESHOLD, every: int = 1
+    ) -> Iterator[Found]:
+        """Yield the objects in each picture of a folder, a video or an iterable, in order.
+
+        Of a video, only each `every`th frame is taken. What cannot be read raises at the end.
+        """
+        if every < 1:
+            raise RcnnError(f"`every` must be 1 or more, not {every}.")
+        find, faults = partial(self._find, by_class(threshold, self.classes)), list[str]()
+        yield from map_frames(find, frames_of(source, every), self._workers, faults)
+        if faults:
+            raise RcnnError("\n".join(faults))
+
+    def propose(self, image: Picture) -> Boxes:
+        """Return all the (N, 4) proposals for an image, in its pixels and best first."""
+        return self._propose(Frame.of(image).read())
+
+    def _find(self, least: Mapping[str, float], frame: Frame, image: Pixels) -> Found:
+        boxes, scores, classes = final(self._score(image), self.settings, self._sigmoids)
+        is_shown = scores >= np.array([*least.values()])[classes]
+        names = [self.classes[number] for number in classes[is_shown]]
+        return Found(boxes[is_shown], scores[is_shown], names).of(frame)
+
+    def _search(self, image: Pixels) -> Boxes:
+        from rcnn.proposals import propose  # Its compiler takes longer to load than an RPN.
+
+        return propose(image, self.settings.propose)
 
     def _rois(self, image: Pixels) -> Boxes:
         """Return the top proposals, which are the ones that the head scores."""

@@ -11,6 +11,7 @@ from PIL import Image
 
 from rcnn.arrays import Array, Boxes, Pixels
 from rcnn.data.label_maps import overlay
+from rcnn.modeling.postprocessing import Detections
 from rcnn.ops.boxes import sides
 
 FONT = cv2.FontFace("sans")  # OpenCV's built-in font covers Cyrillic and Chinese too.
@@ -36,6 +37,12 @@ def draw_boxes(
     for (x1, y1, _, _), colour, caption in objects:
         _write(picture, caption, x1, y1, colour, unit)
     return Image.fromarray(picture)
+
+
+def draw_detections(image: Pixels, found: Detections) -> Image.Image:
+    """Return a copy of the image with each detection's box, class and score."""
+    captions = [f"{name} {score:.2f}" for _, score, name in zip(*found, strict=True)]
+    return draw_boxes(image, found.boxes, found.names, captions)
 
 
 def draw_labels(image: Pixels, labels: Array, classes: Sequence[str]) -> Image.Image:

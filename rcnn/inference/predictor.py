@@ -2,7 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from rcnn.errors import RcnnError
 from rcnn.inference.model import Model, load_model
@@ -32,13 +32,14 @@ class Predictor:
     """The base of `Detector` and `Segmenter`, which sets up a model's feature extractor."""
 
     segments: ClassVar[bool]
+    metrics: dict[str, Any] | None = None  # `rcnn.train` gives it those of metrics.json.
 
     def __init__(self, model: Model, hardware: Hardware) -> None:
         self.classes, self.settings = model.classes, (settings := model.settings)
         if settings.segment.enabled != self.segments:
             kind = "Segmenter" if settings.segment.enabled else "Detector"
             raise RcnnError(f"The model in {model.folder} is a {kind.lower()}. Use rcnn.{kind}.")
-        self._extractor = extractor_of(model, hardware)
+        self._extractor, self._workers = extractor_of(model, hardware), hardware.workers
 
     @classmethod
     def load(

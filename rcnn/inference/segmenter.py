@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rcnn.arrays import Array, Pixels
+from rcnn.data.frames import Frame, Picture
 from rcnn.inference.model import Model
 from rcnn.inference.predictor import Predictor
 from rcnn.modeling.features.maps import MapExtractor
@@ -12,7 +13,7 @@ from rcnn.modeling.features.masked import MaskFeatures, pooled_regions
 from rcnn.modeling.features.warped import WarpExtractor
 from rcnn.modeling.postprocessing import Detections
 from rcnn.ops.boxes import as_boxes
-from rcnn.ops.images import checked_pixels, resize_labels
+from rcnn.ops.images import resize_labels
 from rcnn.proposals import propose_masks
 from rcnn.proposals.masks import Masks
 from rcnn.runtime.hardware import Hardware
@@ -35,9 +36,9 @@ class Segmenter(Predictor):
         super().__init__(model, hardware)
         self._paster = MaskPaster.from_tensors(model.tensors, self.settings.segment.features)
 
-    def __call__(self, image: Pixels, threshold: float | None = None) -> Segmented:
-        """Label every pixel of an RGB uint8 image. `threshold` defaults to the tuned one."""
-        image, settings = checked_pixels(image), self.settings
+    def __call__(self, image: Picture, threshold: float | None = None) -> Segmented:
+        """Label every pixel of an image. `threshold` defaults to the tuned one."""
+        image, settings = Frame.of(image).read(), self.settings
         masks = propose_masks(image, settings.propose).some(settings.propose.first)
         pasted = self._paster.paste(masks, self._extract(image, masks), settings.segment.paste)
         labels = pasted.labels(self._paster.threshold if threshold is None else threshold)

@@ -14,9 +14,8 @@ GPU_FILES = "/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg"
 
 def start(blueprint: Blueprint, hardware: Hardware) -> Runner:
     """Load the network in ONNX Runtime on a CPU, unless half precision or torch is asked for."""
-    is_allowed = (
-        hardware.precision in ("auto", "fp32") and os.environ.get("RCNN_RUNTIME") != "torch"
-    )
+    runtime = hardware.runtime or os.environ.get("RCNN_RUNTIME")
+    is_allowed = hardware.precision in ("auto", "fp32") and runtime != "torch"
     if is_allowed and means_cpu(hardware.device):
         from rcnn.runtime.in_onnx_runtime import InOnnxRuntime
         from rcnn.runtime.preparation import prepared

@@ -16,13 +16,9 @@ class Hardware:
     precision: str = "auto"
     workers: int = field(default_factory=usable_cores)
     together: bool = False  # If set, all the workers share one input, for the lowest latency.
+    runtime: str = ""  # "onnx" or "torch", in place of the variable RCNN_RUNTIME
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS or self.workers < 1:
             choices = ", ".join(PRECISIONS)
             raise RcnnError(f"Give 1 or more workers, and a precision from: {choices}.")
-
-    @property
-    def threads_and_cores(self) -> tuple[int, int]:
-        """Return how many inputs a CPU works on at once, and how many cores each of them gets."""
-        return (1, self.workers) if self.together else (self.workers, 1)

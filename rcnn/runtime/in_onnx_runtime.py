@@ -2,7 +2,8 @@
 
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import onnxruntime
 from rcnn.arrays import Array
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.parallel import raise_if_cancelled
-from rcnn.runtime.runner import Runner
+from rcnn.runtime.runner import Runner, cpu_threads
 
 ERRORS_ONLY = 3  # This is a level of the runtime's log.
 FAULTY = ["GatherSliceToSplitFusion"]  # This optimiser gives values in nested graphs one name.
@@ -22,20 +23,20 @@ class InOnnxRuntime(Runner):
     """A prepared graph, with a session for each number of cores that it is run on."""
 
     def __init__(self, graph: bytes, hardware: Hardware, pools_memory: bool) -> None:
-        threads, self._cores = hardware.threads_and_cores
-        super().__init__(ThreadPoolExecutor(threads, "network"))
-        self._graph, self._all_cores, self._pools = graph, hardware.workers, pools_memory
+        self._thread = threading.local()
+        super().__init__(*cpu_threads(hardware, partial(setattr, self._thread, "cores")))
+        self._graph, self._all_cores, self._pools_memory = graph, hardware.workers, pools_memory
         self._sessions, self._lock = dict[int, Any](), threading.Lock()
-        session = self._session(self._cores)
+        session = self._session(hardware.workers if hardware.together else 1)
         self.facts = json.loads(session.get_modelmeta().custom_metadata_map["facts"])
         self.arithmetic = "fp32+int8" if self.facts.get("int8") else "fp32"
 
     def forward(self, *inputs: Any) -> list[Array]:
-        return self._run(self._cores, inputs)
+        return self._run(self._thread.cores, inputs)
 
     def on_all_cores(self, *inputs: Any) -> list[Array]:
         options = onnxruntime.RunOptions()
-        if self._pools:
+        if self._pools_memory:
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         running = self._threads.submit(self._run, self._all_cores, inputs, options)
         try:
@@ -52,7 +53,7 @@ class InOnnxRuntime(Runner):
         with self._lock:
             if cores not in self._sessions:
                 self._sessions[cores] = open_session(
-                    self._graph, cores, enable_cpu_mem_arena=self._pools
+                    self._graph, cores, enable_cpu_mem_arena=self._pools_memory
                 )
             return self._sessions[cores]
 

@@ -1,6 +1,5 @@
 """Running a frozen network in torch, on any device and in any precision."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from rcnn.runtime.device import DTYPES, find_device, find_precision
 from rcnn.runtime.frozen import Frozen
 from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.out_of_memory import explaining_out_of_memory
-from rcnn.runtime.runner import Runner
+from rcnn.runtime.runner import Runner, cpu_threads
 from rcnn.runtime.threads import accelerator_thread, call_on, use_cores
 
 
@@ -23,8 +22,7 @@ class InTorch(Runner):
         self._device = device = find_device(hardware.device)
         self.device, self.on_cpu = str(device), device.type == "cpu"
         if self.on_cpu:
-            threads, cores = hardware.threads_and_cores
-            super().__init__(ThreadPoolExecutor(threads, "network", use_cores, (cores,)))
+            super().__init__(*cpu_threads(hardware, use_cores))
         else:
             super().__init__(accelerator_thread(device))
         is_default = self.on_cpu and hardware.precision == "auto"

@@ -3,9 +3,11 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
+from importlib import import_module
+from itertools import repeat
 from typing import Any
 
 from rcnn.runtime.cpu_quota import cpu_quota
@@ -36,12 +38,12 @@ def keep_libraries_to_quota() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
 
 
-def single_threaded_blas() -> AbstractContextManager[object]:
-    """Keep BLAS to the thread that calls it.
+def single_threaded_blas(library: str = "scipy.linalg") -> AbstractContextManager[object]:
+    """Keep BLAS to the thread that calls it, in numpy and in that library.
 
     Our own threads fill the cores, and sums are then added in one order however many there are.
     """
-    import scipy.linalg  # noqa: F401  (loads its BLAS and numpy's; only then can they be limited)
+    import_module(library)  # Only a BLAS that is loaded can be limited.
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, "blas")
@@ -60,7 +62,7 @@ def thread_map[Item, Result](
     try:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > ahead * workers:
+            while running and (running[0].done() or len(running) > ahead * workers):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -69,10 +71,22 @@ def thread_map[Item, Result](
         pool.shutdown(cancel_futures=True)
 
 
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
+    """Yield the items, none of which may be None, while another thread gets the next few."""
+    with closing(thread_map(lambda _: next(items, None), repeat(None), 1, ahead=2)) as results:
+        while (item := next(results)) is not None:
+            yield item
+
+
+def is_worker() -> bool:
+    """Tell whether a `thread_map` runs this thread, and so keeps the other cores busy."""
+    return hasattr(_worker, "ended")
+
+
 def raise_if_cancelled() -> None:
     """Raise `CancelledError` if the `thread_map` that runs this thread has ended.
 
     A long job calls this now and then, so that Ctrl-C need not wait for it to finish.
     """
-    if hasattr(_worker, "ended") and _worker.ended.is_set():
+    if is_worker() and _worker.ended.is_set():
         raise CancelledError

@@ -15,7 +15,7 @@ import onnxruntime
 
 from rcnn.runtime.blueprint import Blueprint
 from rcnn.runtime.graph_store import stored
-from rcnn.runtime.in_onnx_runtime import open_session, run_session
+from rcnn.runtime.in_onnx_runtime import open_session
 
 LOG = logging.getLogger("rcnn")
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -23,13 +23,19 @@ LEVELS = onnxruntime.GraphOptimizationLevel
 
 def prepared(blueprint: Blueprint) -> bytes:
     """Return the network's graph, or no bytes if ONNX cannot express it."""
-    return stored(_name(blueprint.key()), lambda: (graph := filled(blueprint)) and optimised(graph))
+
+    def make() -> bytes:
+        from rcnn.runtime.filling import with_weights
+
+        template = template_of(blueprint)
+        return template and optimised(with_weights(template, blueprint.files))
+
+    return stored(_name(blueprint.key()), make)
 
 
-def filled(blueprint: Blueprint) -> bytes:
-    """Return the same graph before it is optimised."""
-    template = stored(_name(blueprint.structure_key()), partial(_template, blueprint))
-    return template and _with_weights(template, blueprint)
+def template_of(blueprint: Blueprint) -> bytes:
+    """Return the network's template, or no bytes if ONNX cannot express it."""
+    return stored(_name(blueprint.structure_key()), partial(_traced, blueprint))
 
 
 def optimised(graph: bytes, level: Any = LEVELS.ORT_ENABLE_EXTENDED) -> bytes:
@@ -44,13 +50,7 @@ def _name(key: str) -> str:
     return f"{key}-{onnxruntime.__version__}"
 
 
-def _with_weights(template: bytes, blueprint: Blueprint) -> bytes:
-    from rcnn.runtime.filling import with_weights
-
-    return with_weights(template, blueprint.files).SerializeToString()
-
-
-def _template(blueprint: Blueprint) -> bytes:
+def _traced(blueprint: Blueprint) -> bytes:
     from rcnn.runtime.templates import check, template
 
     network = blueprint.build()
@@ -58,7 +58,7 @@ def _template(blueprint: Blueprint) -> bytes:
     network.prepare_for_tracing(blueprint.int8)
     try:
         traced = template(network, blueprint.files)
-        check(network, partial(run_session, open_session(_with_weights(traced, blueprint), 1)))
+        check(network, traced, blueprint.files)
     except (MemoryError, OSError):
         raise
     except Exception as error:  # The tracer, the exporter and the runtime each have their own.

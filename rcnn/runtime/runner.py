@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rcnn.arrays import Array
+from rcnn.runtime.hardware import Hardware
 from rcnn.runtime.memory import keep_freed_memory
 from rcnn.runtime.out_of_memory import explaining_out_of_memory, is_out_of_memory
-from rcnn.runtime.parallel import raise_if_cancelled
+from rcnn.runtime.parallel import is_worker, raise_if_cancelled
 
 
 class Runner:
@@ -22,9 +23,16 @@ class Runner:
     arithmetic: str
     facts: dict[str, Any]
 
-    def __init__(self, threads: ThreadPoolExecutor) -> None:
-        self._threads, self._longest_batch = threads, sys.maxsize
+    def __init__(
+        self, threads: ThreadPoolExecutor, shared: ThreadPoolExecutor | None = None
+    ) -> None:
+        """Any `shared` thread uses all the cores, for callers that have one input at a time."""
+        self._pools, self._longest_batch = (shared or threads, threads), sys.maxsize
         keep_freed_memory()
+
+    @property
+    def _threads(self) -> ThreadPoolExecutor:
+        return self._pools[is_worker()]
 
     def forward(self, *inputs: Any) -> list[Array]:
         """Run the network on the calling thread, which must be one of its own."""
@@ -78,3 +86,9 @@ class Runner:
                     self._longest_batch = length // 2
 
         self.map(run, range(0, count, size))
+
+
+def cpu_threads(hardware: Hardware, use_cores: Callable[[int], None]) -> list[ThreadPoolExecutor]:
+    """Return the arguments of a `Runner` on a CPU. Each thread starts by calling `use_cores`."""
+    layouts = [(hardware.workers, 1), (1, hardware.workers)][: 1 + hardware.together]
+    return [ThreadPoolExecutor(count, "network", use_cores, (cores,)) for count, cores in layouts]

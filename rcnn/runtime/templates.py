@@ -19,9 +19,10 @@ from onnxscript import opset21 as op  # ONNX Runtime lacks the later version of 
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from rcnn.arrays import Array
 from rcnn.runtime import splicing
+from rcnn.runtime.filling import with_weights
 from rcnn.runtime.frozen import Frozen
+from rcnn.runtime.in_onnx_runtime import open_session, run_session
 from rcnn.runtime.tracing import DOMAIN, Kind, Tensors, tracing
 
 FIXED_SIDE = 3  # An example's side of up to this length is the same in every input.
@@ -58,10 +59,11 @@ def template(network: Frozen, files: Sequence[Path], parts: Sequence[bytes] = ()
     return ir.to_proto(model).SerializeToString()
 
 
-def check(network: Frozen, run: Callable[..., Sequence[Array]]) -> None:
+def check(network: Frozen, traced: bytes, files: Sequence[Path]) -> None:
     """Raise if a graph is far from its network, as when a trace has fixed a size that can vary."""
+    session = open_session(with_weights(traced, files), 1)
     if inputs := network.trial():
-        found = run(*(each.contiguous().numpy() for each in inputs))
+        found = run_session(session, *(each.contiguous().numpy() for each in inputs))
         for ours, theirs in zip(network(*inputs), map(torch.from_numpy, found), strict=True):
             if ours.shape != theirs.shape or _differ(ours.float(), theirs.float()):
                 raise ValueError("its graph gives other results at another size")

@@ -9,12 +9,14 @@ import click
 from rcnn.errors import RcnnError
 from rcnn.settings.recipes import absolute
 from rcnn_cli.commands.segment import INSIDE
-from rcnn_cli.options import DEFAULT_OUT, json_option
+from rcnn_cli.options import json_option
 from rcnn_cli.output import tables
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.output.terminal import Terminal
 from stages.cache.pruning import Pruner
 from stages.cache.store import Cache
+from stages.console import shown
 from stages.engine.config import DEFAULT_CACHE, FILE, Config
+from stages.request import DEFAULT_OUT
 
 
 @click.command()

@@ -9,14 +9,15 @@ from rcnn.data.sample import Sample
 from rcnn.errors import RcnnError
 from rcnn.runtime.parallel import thread_map
 from rcnn.settings.recipes import absolute
-from rcnn_cli.guards import keep_out_of
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.output import drawings, tables
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.output.terminal import Terminal
+from stages.console import shown
 from stages.data.checked import CheckedData
 from stages.data.notes import report
 from stages.data.selection import Selection
 from stages.engine.config import Config
+from stages.running import keep_out_of
 
 NAMED_FILES = 20  # for each note of `check`; its JSON names them all
 

@@ -10,8 +10,9 @@ import click
 from rcnn.data.dataset import open_dataset
 from rcnn.errors import RcnnError
 from rcnn_cli.options import DEMO_OUT, Options, run_options
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.output.terminal import Terminal
 from rcnn_cli.running import run_to
+from stages.console import shown
 from stages.engine.config import Config
 
 DEMO_IMAGES = 60, 30  # to train and to test on
@@ -44,7 +45,7 @@ def run_demo(options: Options, terminal: Terminal) -> None:
             write_shapes(Path(staging, "shapes"), *DEMO_IMAGES)
             Path(staging, "shapes").rename(shapes)
     options.voc = (str(shapes),)
-    run_to("report", options, terminal)
+    run_to(options, terminal, "report")
 
     program = shown(Path(sys.argv[0])) if sys.argv[0].endswith("rcnn") else "rcnn"
     photo = Path(str(open_dataset(shapes).images[-1].image_path))

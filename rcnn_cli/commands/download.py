@@ -5,7 +5,8 @@ import shlex
 import click
 
 from rcnn.settings.recipes import absolute
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.output.terminal import Terminal
+from stages.console import shown
 
 
 @click.command()

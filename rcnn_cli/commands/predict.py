@@ -1,22 +1,23 @@
-"""`rcnn predict`: a trained model on any photos."""
+"""`rcnn predict`: a trained model on any photos and videos."""
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+from rcnn.data.files import is_video
+from rcnn.data.photos import Photos
 from rcnn.errors import RcnnError
 from rcnn.runtime.hardware import Hardware
-from rcnn.runtime.parallel import single_threaded_blas, thread_map
 from rcnn.settings import THRESHOLD
 from rcnn_cli.guards import keep_from_photos
 from rcnn_cli.options import hardware_options
-from rcnn_cli.output import drawings
-from rcnn_cli.output.tables import table
+from rcnn_cli.output import drawings, spreadsheet
+from rcnn_cli.output.listing import Listing
 from rcnn_cli.output.terminal import Terminal
-from rcnn_cli.photos import Photos
 
 BETWEEN_THRESHOLDS = re.compile(r"(?<=\d)\s*,")  # A name may hold a comma too.
 
@@ -35,8 +36,16 @@ def _thresholds(values: Sequence[str]) -> dict[str, float]:
 
 @click.command()
 @click.argument("model", type=Path)
-@click.argument("photos", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
+@click.argument("sources", metavar="PHOTO|VIDEO|FOLDER...", type=Path, nargs=-1, required=True)
 @click.option("--draw", type=Path, metavar="DIR", help="Save copies with the predictions drawn on.")
+@click.option("--csv", type=Path, metavar="FILE", help="Save a table with a row per detection.")
+@click.option(
+    "--every",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Take only every Nth frame of a video.",
+)
 @click.option("--masks", type=Path, metavar="DIR", help="Save a segmenter's indexed PNGs.")
 @click.option(
     "--threshold",
@@ -52,74 +61,64 @@ def _thresholds(values: Sequence[str]) -> dict[str, float]:
 def predict(
     terminal: Terminal,
     model: Path,
-    photos: Sequence[Path],
+    sources: Sequence[Path],
     draw: Path | None,
+    csv: Path | None,
+    every: int,
     masks: Path | None,
     thresholds: dict[str, float],
     **hardware_choices: Any,
 ) -> None:
-    """Find objects in photos, or segment them, with a run's model/ folder."""
-    given, folders = Photos(photos), {"draw": draw, "masks": masks}
-    paths = given.paths
-    targets: dict[str, dict[Path, Path]] = {}
-    for option, suffix in (("draw", "jpg"), ("masks", "png")):
-        if folder := folders[option]:
-            keep_from_photos(option, folder.resolve(), given)
-            places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
-            targets[option] = dict(zip(paths, places, strict=True))
+    """Find objects in photos and videos, or segment them, with a run's model/ folder."""
+    given = Photos(sources)
+    videos = [path for path in given.paths if is_video(path)]
+    if masks and videos:
+        raise RcnnError(f"--masks is for photos, and {videos[0]} is a video. Use --draw.")
+    folders = {option: each for option, each in (("draw", draw), ("masks", masks)) if each}
+    targets = {option: _targets(option, folder, given) for option, folder in folders.items()}
+    if csv:
+        spreadsheet.refuse_to_replace(csv)
 
     from rcnn.inference.model import load_model
 
-    stored = load_model(model)  # A wrong path is refused before the wait for torch.
+    stored = load_model(model)
     if masks and not stored.settings.segment.enabled:
         raise RcnnError(f"{model} finds boxes. --masks needs a model from `rcnn segment`.")
 
-    from rcnn.data.decoding import read_image
     from rcnn_cli.output.predictions import finder
+    from rcnn_cli.predicting import predict_all
 
-    hardware = Hardware(**hardware_choices, together=len(paths) == 1)
+    hardware = Hardware(**hardware_choices, together=len(given.paths) == 1 and not videos)
     find = finder(stored, hardware, thresholds.pop("", None), thresholds)
-    for folder in filter(None, folders.values()):
+    for folder in folders.values():
         drawings.make_folder(folder)
+    listing = Listing(terminal, stored.classes)
+    with spreadsheet.writing(csv) if csv else nullcontext(lambda _: None) as add_rows:
 
-    def work(path: Path) -> tuple[dict[str, Any], str] | RcnnError:
-        try:
-            image = read_image(path)
-        except RcnnError as error:
-            return error
-        (boxes, scores, names), pictures, near_miss = find(image)
-        for option, places in targets.items():
-            drawings.save_drawing(pictures[option](), places[path])
-        found = {"boxes": boxes.tolist(), "scores": scores.tolist(), "names": names}
-        mask = {"mask": str(targets["masks"][path])} if masks else {}
-        return {"image": str(path)} | found | mask, near_miss
+        def report(found: dict[str, Any], near_miss: str) -> None:
+            listing.add(found, near_miss)
+            add_rows(found)
 
-    done, faults = [], []
-    with single_threaded_blas(), terminal.progress("predict", len(paths)) as advance:
-        for result in thread_map(work, paths, hardware.workers):
-            if isinstance(result, RcnnError):
-                faults.append(str(result))
-            else:
-                done.append(result)
-            advance()
-    terminal.show_json([found for found, _ in done])
-    if not terminal.as_json:
-        terminal.show("\n".join(_listed(*each) for each in done))
+        fault = predict_all(find, given.paths, every, targets, report, hardware, terminal)
     for note in given.notes():
         terminal.say(note)
-    for option in targets if done else ():
-        saved = "masks" if option == "masks" else "pictures"
-        terminal.say(f"The {saved} are in {folders[option]}.")
-    if faults:
-        raise RcnnError("\n".join(faults))
+    for option, folder in folders.items() if listing.total else ():
+        terminal.say(f"The {'masks' if option == 'masks' else 'pictures'} are in {folder}.")
+    if csv:
+        terminal.say(f"The table is in {csv}.")
+    elif listing.frames and not (draw or terminal.as_json):
+        terminal.say("--csv, --json and --draw give each frame's detections.")
+    listing.end()
+    if fault:
+        raise fault
 
 
-def _listed(found: dict[str, Any], near_miss: str) -> str:
-    title = found["image"] + (f" → {found['mask']}" if "mask" in found else "")
-    if near_miss:
-        return f"{title}: nothing above --threshold; the best is {near_miss}"
-    if not found["names"]:
-        return f"{title}: nothing found"
-    objects = zip(found["names"], found["scores"], found["boxes"], strict=True)
-    rows = [[name, score, *(f"{edge:.0f}" for edge in box)] for name, score, box in objects]
-    return f"{title}\n{table(['class', 'score', 'x1', 'y1', 'x2', 'y2'], rows)}"
+def _targets(option: str, folder: Path, given: Photos) -> dict[Path, Path]:
+    """Return where an option's picture of each file goes, if that folder may hold them."""
+    keep_from_photos(option, folder.resolve(), given)
+    targets: dict[Path, Path] = {}
+    for suffix, wants_video in (("png" if option == "masks" else "jpg", False), ("mp4", True)):
+        paths = [path for path in given.paths if is_video(path) == wants_video]
+        places = drawings.drawing_paths((path.stem for path in paths), folder, suffix)
+        targets.update(zip(paths, places, strict=True))
+    return targets

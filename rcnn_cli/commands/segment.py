@@ -10,8 +10,9 @@ from rcnn.errors import RcnnError
 from rcnn.settings.fields import as_typed
 from rcnn.settings.recipes import absolute
 from rcnn_cli.options import Options, run_options
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.output.terminal import Terminal
 from rcnn_cli.running import run_to
+from stages.console import shown
 from stages.data.selection import has_segmentation_lists
 from stages.engine.config import Config
 from stages.segmentation.steps import LabelMaps

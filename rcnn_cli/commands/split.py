@@ -9,9 +9,11 @@ from rcnn.data.dataset import open_dataset
 from rcnn.errors import RcnnError
 from rcnn.files import write_text
 from rcnn.settings.recipes import absolute
-from rcnn_cli.guards import keep_out_of
-from rcnn_cli.options import json_option, named_split
-from rcnn_cli.output.terminal import Terminal, shown
+from rcnn_cli.options import json_option
+from rcnn_cli.output.terminal import Terminal
+from stages.console import shown
+from stages.request import named_split
+from stages.running import keep_out_of
 
 
 @click.command()

@@ -11,10 +11,11 @@ from rcnn_cli.commands.demo import demo, run_demo
 from rcnn_cli.options import SETTINGS_HELP, Options, run_options
 from rcnn_cli.output import tables
 from rcnn_cli.output.terminal import Terminal
-from rcnn_cli.running import SHARDED, introduce, run_shard, run_to, summary
+from rcnn_cli.running import run_shard, run_to, summary
 from stages.engine.config import Config
 from stages.engine.freshness import Status, statuses
 from stages.pipeline import Outcome
+from stages.running import introduce
 
 
 def _stage_command(name: str, target: str, purpose: str) -> click.Command:
@@ -23,10 +24,10 @@ def _stage_command(name: str, target: str, purpose: str) -> click.Command:
     def command(options: Options, terminal: Terminal) -> None:
         if name == "all" and options.wants_demo:
             run_demo(options, terminal)
-        elif options.shard and name in SHARDED:
-            run_shard(target, options, terminal)
+        elif options.shard:
+            run_shard(options, terminal, target)
         else:
-            run_to(target, options, terminal)
+            run_to(options, terminal, target)
 
     return command
 
@@ -41,7 +42,7 @@ def _stage_command(name: str, target: str, purpose: str) -> click.Command:
 def evaluate(options: Options, terminal: Terminal, results: str | None) -> None:
     """Score the detections by VOC's and COCO's rules, and at the threshold of `predict`."""
     if not results:
-        run_to("evaluate", options, terminal)
+        run_to(options, terminal, "evaluate")
         return
     if not options.voc:
         raise click.UsageError("--results needs --voc or --data, for the annotations.")

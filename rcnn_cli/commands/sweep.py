@@ -18,13 +18,14 @@ from rcnn.settings.recipes import parse_assignments
 from rcnn_cli.guards import require_detector
 from rcnn_cli.options import Options, run_options
 from rcnn_cli.output import tables
-from rcnn_cli.output.terminal import Terminal, shown
-from rcnn_cli.running import repairing, working
+from rcnn_cli.output.terminal import Terminal
 from stages.cache.store import DamagedFile
+from stages.console import shown
 from stages.engine.config import Config
 from stages.executors.dispatch import is_under_torchrun
 from stages.pipeline import Pipeline
 from stages.plan import plan
+from stages.running import repairing, working
 
 if TYPE_CHECKING:
     from stages.comparison import RunScore

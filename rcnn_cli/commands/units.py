@@ -6,11 +6,12 @@ import click
 
 from rcnn_cli.guards import require_detector
 from rcnn_cli.options import Options, run_options
-from rcnn_cli.output import drawings, tables
-from rcnn_cli.output.terminal import Terminal, shown
-from rcnn_cli.running import repairing, working
+from rcnn_cli.output import drawings
+from rcnn_cli.output.terminal import Terminal
+from stages.console import shown
 from stages.data.subsets import spread
 from stages.pipeline import Pipeline
+from stages.running import repairing, working
 
 DEFAULT_UNITS = 6
 
@@ -53,7 +54,7 @@ def units(
             )
     with working(options, terminal, lambda own: own.prepare(*_needed(own))) as pipeline:
         for outcome in pipeline.bring_up_to_date(*_needed(pipeline)):
-            terminal.say(tables.outcome_line(outcome))
+            terminal.say(outcome.line())
 
         from rcnn.evaluation.diagnosis.units import Unit
         from stages.units import layer_of

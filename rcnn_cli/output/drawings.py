@@ -7,16 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rcnn.data.files import DRAWINGS_MARK
+from rcnn.data.files import DRAWINGS_MARK, SIGNATURE, is_drawing
 from rcnn.files import commit, scratch_file
-
-SIGNATURE = b"Drawn by rcnn"  # in the file's comment
-
-
-def is_drawing(path: Path) -> bool:
-    """Tell whether rcnn drew this picture."""
-    with open(path, "rb") as file:
-        return SIGNATURE in file.read(1024)  # In a PNG, the palette comes before the comment.
 
 
 def drawing_paths(stems: Iterable[str], folder: Path, suffix: str = "jpg") -> list[Path]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from rcnn.arrays import Pixels
 from rcnn.errors import RcnnError
-from rcnn.inference.drawing import draw_boxes
+from rcnn.inference.drawing import draw_detections
 from rcnn.inference.model import Model
 from rcnn.inference.thresholds import by_class
 from rcnn.modeling.postprocessing import Detections
@@ -51,8 +51,7 @@ def _detecting(
         index = [n for n, name in enumerate(names) if scores[n] >= least[name]]
         shown = Detections(boxes[index], scores[index], [names[n] for n in index])
         near_miss = f"{names[0]} {scores[0]:.2f}" if names and not index else ""
-        captions = [f"{name} {score:.2f}" for _, score, name in zip(*shown, strict=True)]
-        draw = partial(draw_boxes, image, shown.boxes, shown.names, captions)
+        draw = partial(draw_detections, image, shown)
         return Findings(shown, {"draw": draw}, near_miss)
 
     return find

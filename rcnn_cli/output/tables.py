@@ -7,9 +7,8 @@ from typing import Any
 
 from rcnn.evaluation.caveats import COCO_LABELS, basis, caveats
 from rcnn.text import some_of
-from rcnn_cli.output.terminal import shown
+from stages.console import shown
 from stages.engine.freshness import Status
-from stages.pipeline import Outcome
 
 SCORE_COLUMNS = (
     *("mAP", "95% interval", "images", "objects"),
@@ -35,14 +34,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
     return "-" if value is None else str(value)
-
-
-def outcome_line(outcome: Outcome) -> str:
-    """Say in one line how much a stage computed and reused."""
-    if not outcome.computed:
-        return f"{outcome.stage:<14}up to date"
-    counts = f"{outcome.computed:,} computed, {outcome.reused:,} reused"
-    return f"{outcome.stage:<14}{counts}, {outcome.seconds:.1f} s"
 
 
 def status_lines(statuses: Sequence[Status]) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 from rcnn.arrays import Pixels
 from rcnn.data.decoding.levels import to_rgb
 from rcnn.data.decoding.orientation import Header, Size
-from rcnn.data.decoding.pillow import open_with_pillow
+from rcnn.data.decoding.pillow import open_with_pillow, source_of
 from rcnn.data.decoding.source import Source
 from rcnn.data.facts import PAGES
 from rcnn.data.limits import MAX_PIXELS
@@ -47,10 +47,13 @@ def read_image(path: str | PathLike[str], labelled_hw: Size | None = None) -> Pi
 def decode(path: str | PathLike[str], least_side: int = 0) -> Decoded:
     """Decode a whole file. A JPEG may be reduced, down to `least_side` pixels a side, if given."""
     with _opened(path) as source:
-        bands = source.read(least_side)
-        pixels, conversions = to_rgb(bands.values, bands.has_alpha)
-    header, conversions = source.header, conversions + [PAGES] * bands.is_from_pages
-    return Decoded(header, pixels if bands.is_upright else header.upright(pixels), conversions)
+        return _decoded(source, least_side)
+
+
+def pixels_of(picture: Image.Image) -> Pixels:
+    """Convert an image that Pillow holds as its file would be converted."""
+    with explaining_errors(getattr(picture, "filename", "") or "from Pillow"):
+        return _decoded(source_of(picture), 0).pixels
 
 
 def read_header(path: str | PathLike[str]) -> Header:
@@ -91,3 +94,10 @@ def _opened(path: str | PathLike[str]) -> Iterator[Source]:
             from rcnn.data.decoding.tiff import open_tiff as opener
         with opener(path) as source:
             yield source
+
+
+def _decoded(source: Source, least_side: int) -> Decoded:
+    bands = source.read(least_side)
+    pixels, conversions = to_rgb(bands.values, bands.has_alpha)
+    header, conversions = source.header, conversions + [PAGES] * bands.is_from_pages
+    return Decoded(header, pixels if bands.is_upright else header.upright(pixels), conversions)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -41,14 +42,18 @@ def open_with_pillow(path: str | PathLike[str]) -> Iterator[Source]:
         yield source
         return
     with picture:
-        refuse_past_limit(picture.width * picture.height)
         is_deep = _has_deep_colour(picture)  # Reading a PNG's EXIF loads it, and hides this.
-        read = (lambda _: _read_with_opencv(path)) if is_deep else partial(read_bands, picture)
-        hw = picture.height, picture.width
-        if picture.format == "HEIF":
-            yield Source(Header.of(hw, picture.info.get("original_orientation"), True), read)
-        else:
-            yield Source(Header.of(hw, _orientation(picture)), read)
+        source = source_of(picture)
+        yield source._replace(read=lambda _: _read_with_opencv(path)) if is_deep else source
+
+
+def source_of(picture: Any) -> Source:
+    """Take an open image of Pillow's."""
+    refuse_past_limit(picture.width * picture.height)
+    hw, read = (picture.height, picture.width), partial(read_bands, picture)
+    if picture.format == "HEIF":
+        return Source(Header.of(hw, picture.info.get("original_orientation"), True), read)
+    return Source(Header.of(hw, _orientation(picture)), read)
 
 
 def read_bands(picture: ImageFile.ImageFile, least_side: int) -> Bands:

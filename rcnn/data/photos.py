@@ -1,4 +1,4 @@
-"""Finding the photos that `predict` is given, and counting what it leaves out."""
+"""Finding the photos and videos that a detector is given, and counting what is left out."""
 
 import os
 from collections import defaultdict
@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rcnn.data.files import CACHE_MARK, IMAGE_SUFFIXES, LITTER, NOT_IMAGES
+from rcnn.data.files import CACHE_MARK, IMAGE_SUFFIXES, LITTER, NOT_IMAGES, is_drawing, is_video
 from rcnn.data.formats.yolo.rows import has_rows
 from rcnn.errors import RcnnError
 from rcnn.text import some_of
-from rcnn_cli.output.drawings import is_drawing
 
 
 class Photos:
-    """The files that were named, and the images at any depth and through links in named folders."""
+    """The files that were named, and the images at any depth and through links in named folders.
+
+    A folder's videos count only if it has no images, since one may take longer than all of those.
+    """
 
     def __init__(self, given: Sequence[Path]) -> None:
         self._left_out: dict[str, list[str]] = defaultdict(list)
@@ -26,7 +28,7 @@ class Photos:
             if not path.exists():
                 raise RcnnError(f"There is no file or folder {path}. Check the path.")
             self._label_stems.clear()
-            found += (own := list(self._below(path)) if path.is_dir() else [path])
+            found += (own := self._in_folder(path) if path.is_dir() else [path])
             if any(photo.stem in self._label_stems for photo in own):
                 self.labelled.add(path.resolve())
         self.paths = list(dict.fromkeys(found))
@@ -44,6 +46,13 @@ class Photos:
             f"{kind}, left out: {len(paths):,} ({some_of(paths, 3)})."
             for kind, paths in self._left_out.items()
         ]
+
+    def _in_folder(self, folder: Path) -> list[Path]:
+        files = list(self._below(folder))
+        if 0 < len(videos := [str(path) for path in files if is_video(path)]) < len(files):
+            self._left_out["Videos among photos, which are read only by name"] += videos
+            return [path for path in files if not is_video(path)]
+        return files
 
     def _below(self, folder: Path) -> Iterator[Path]:
         if (real := folder.resolve()) in self._visited:  # Links may loop.
@@ -78,7 +87,8 @@ def _reason_to_leave_out(path: Path) -> str | None:
     if path.is_dir():
         return "Caches" if os.path.exists(path / CACHE_MARK) else None
     suffix = path.suffix[1:].lower()
-    if not path.is_file() or not (suffix in IMAGE_SUFFIXES or _holds_an_image(path, suffix)):
+    is_known = suffix in IMAGE_SUFFIXES or is_video(path)
+    if not path.is_file() or not (is_known or _holds_an_image(path, suffix)):
         return "Files that are not images"
     with suppress(OSError):  # An unreadable photo is reported when its turn comes.
         return "Pictures that rcnn drew" if is_drawing(path) else None
