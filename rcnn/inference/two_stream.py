@@ -48,9 +48,7 @@ class TwoStreamExtractor:
         self, file: Path, fine: FineExtractor, settings: Settings, hardware: Hardware
     ) -> None:
         module, layer = "rcnn.modeling.two_stream.streams.SemanticStream", settings.features.layer
-        blueprint = Blueprint(
-            module, (file,), {"layer": layer}, settings.maps.int8, pools_memory=True
-        )
+        blueprint = Blueprint(module, (file,), {"layer": layer}, settings.maps.int8)
         self.network, self._fine = start(blueprint, hardware), fine
         self.blueprints = blueprint, fine.blueprint
         self._pixels = settings.maps.pixels

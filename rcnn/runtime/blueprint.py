@@ -23,9 +23,6 @@ class Blueprint(NamedTuple):
     files: tuple[Path, ...]  # in the safetensors format
     options: Mapping[str, Any]  # JSON's types, and settings
     int8: bool = False  # This counts only in ONNX Runtime.
-    # The runtime's pool keeps the largest input's memory, so it is only for networks that may have
-    # attention, whose matrices are too large to allocate anew each time.
-    pools_memory: bool = False
     any_length: tuple[str, ...] = ()  # One graph suits the tensors whose names begin so.
 
     def build(self) -> Any:

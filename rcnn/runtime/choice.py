@@ -21,7 +21,7 @@ def start(blueprint: Blueprint, hardware: Hardware) -> Runner:
         from rcnn.runtime.preparation import prepared
 
         if graph := prepared(blueprint):
-            return InOnnxRuntime(graph, hardware, blueprint.pools_memory)
+            return InOnnxRuntime(graph, hardware)
     return start_in_torch(blueprint, hardware)
 
 

@@ -22,10 +22,10 @@ GLANCE = 0.2  # A long run is checked for Ctrl-C after each such number of secon
 class InOnnxRuntime(Runner):
     """A prepared graph, with a session for each number of cores that it is run on."""
 
-    def __init__(self, graph: bytes, hardware: Hardware, pools_memory: bool) -> None:
+    def __init__(self, graph: bytes, hardware: Hardware) -> None:
         self._thread = threading.local()
         super().__init__(*cpu_threads(hardware, partial(setattr, self._thread, "cores")))
-        self._graph, self._all_cores, self._pools_memory = graph, hardware.workers, pools_memory
+        self._graph, self._all_cores = graph, hardware.workers
         self._sessions, self._lock = dict[int, Any](), threading.Lock()
         session = self._session(hardware.workers if hardware.together else 1)
         self.facts = json.loads(session.get_modelmeta().custom_metadata_map["facts"])
@@ -36,8 +36,8 @@ class InOnnxRuntime(Runner):
 
     def on_all_cores(self, *inputs: Any) -> list[Array]:
         options = onnxruntime.RunOptions()
-        if self._pools_memory:
-            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        # The runtime's pool of memory would otherwise keep all that such an input needed.
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         running = self._threads.submit(self._run, self._all_cores, inputs, options)
         try:
             while not wait([running], GLANCE).done:
@@ -52,16 +52,14 @@ class InOnnxRuntime(Runner):
     def _session(self, cores: int) -> Any:
         with self._lock:
             if cores not in self._sessions:
-                self._sessions[cores] = open_session(
-                    self._graph, cores, enable_cpu_mem_arena=self._pools_memory
-                )
+                self._sessions[cores] = open_session(self._graph, cores)
             return self._sessions[cores]
 
 
 def open_session(graph: bytes, cores: int, **choices: Any) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores, ERRORS_ONLY
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.enable_mem_pattern = False  # It would keep a plan for each size of input.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     for name, value in choices.items():

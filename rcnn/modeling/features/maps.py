@@ -33,7 +33,7 @@ class MapExtractor:
     ) -> None:
         int8 = getattr(settings, "int8", False)  # A backbone that trains has no such setting.
         module = "rcnn.modeling.frozen_backbone.MapNetwork"
-        blueprint = Blueprint(module, (file,), {"layers": names}, int8, pools_memory=True)
+        blueprint = Blueprint(module, (file,), {"layers": names}, int8)
         self.network, self.blueprints = start(blueprint, hardware), (blueprint,)
         self.settings, self.names, self._fully_connected = settings, names, fully_connected
         self._normalise = Normaliser(self.network.facts["mean"], self.network.facts["std"])

@@ -57,7 +57,7 @@ class Brittle(Nested):
 
 def started(kind, gains, path):
     save_file({"gains": torch.tensor(gains)}, path)
-    return start(Blueprint(f"{__name__}.{kind.__name__}", (path,), {}, pools_memory=True), CPU)
+    return start(Blueprint(f"{__name__}.{kind.__name__}", (path,), {}), CPU)
 
 
 def test_one_trace_serves_any_size_and_any_weights(tmp_path, monkeypatch):
