@@ -18,6 +18,7 @@ MOST_FAILURES = 1000  # After so many unreadable frames in a row, the rest is gi
 
 # FFmpeg reads this as it starts. It would otherwise print a line for each damaged block.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # Its warnings repeat our errors.
 
 
 class Timed(NamedTuple):

@@ -7,8 +7,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from rcnn import Detector, read_image
+from tests.exported import exported
 from tests.project import contents, predicted_without_torch, rcnn_json, sets
 
 
@@ -28,6 +31,12 @@ def old(project, request):
 def test_its_model_finds_what_it_found_and_then_needs_no_torch(old):
     old.assert_the_model_repeats_the_run()
     assert predicted_without_torch(old.out, old.image(14))["names"]
+    if (old.out / "model" / "trained-on.txt").exists():  # It has an RPN, and so can be exported.
+        image = read_image(old.image(14))
+        boxes, scores, _ = exported(old.out, old.root / "shipped").run(None, {"image": image})
+        expected = Detector.load(old.out)(image, 0)
+        np.testing.assert_allclose(boxes[:3], expected.boxes[:3], atol=0.5)
+        np.testing.assert_allclose(scores[:3], expected.scores[:3], atol=0.01)
 
 
 def test_it_compares_and_goes_on_with_nothing_lost(old):

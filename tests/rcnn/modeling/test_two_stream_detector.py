@@ -9,11 +9,12 @@ from torch.nn import functional
 from rcnn.inference.fast_rcnn import open_head
 from rcnn.inference.two_stream import FineExtractor, TwoStreamExtractor
 from rcnn.modeling.layers import seeded
-from rcnn.modeling.postprocessing import Scored
+from rcnn.modeling.postprocessing import final
 from rcnn.modeling.two_stream import streams
-from rcnn.modeling.two_stream.detector import TwoStreamDetector
 from rcnn.modeling.two_stream.network import TwoStreamRCNN
-from rcnn.ops.images import Normaliser
+from rcnn.modeling.whole import WholeDetector
+from rcnn.ops.images import Normaliser, resize
+from rcnn.ops.tensor_resizing import area_resized
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings.recipes import read_recipe, resolve
 from tests.helpers import saved, seeded_network
@@ -30,34 +31,33 @@ def backbone(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def detector(backbone):
+def heads(backbone, tmp_path):
     semantic, fine = streams.SemanticStream(backbone, "pool4"), streams.FineStream(backbone)
     steps = (each(*each.example())[2::2] for each in (semantic, fine))
     with seeded(0):
         channels = [each.shape[1] for own in steps for each in own]
         network = TwoStreamRCNN(channels, 2, 8, SETTINGS, has_rpn=True)
-    return TwoStreamDetector(semantic, fine, network).eval().requires_grad_(False)
+    tensors = {name: each.contiguous() for name, each in network.state_dict().items()}
+    save_file(tensors, tmp_path / "heads")
+    return tmp_path / "heads"
 
 
-def test_an_image_gives_the_same_in_a_batch_as_alone(detector):
-    given = [torch.tensor([[10.0, 5, 60, 50], [70, 20, 140, 65]])[n:] for n in (0, 1)]
-    together = detector(IMAGES, given)
-    assert [len(columns[0]) for columns in together] == [4, 2]
-    for number, columns in enumerate(together):
-        (alone,) = detector(IMAGES[number, None], given[number : number + 1])
-        torch.testing.assert_close(columns, alone, atol=1e-2, rtol=0)
-
-
-def test_it_gives_what_its_parts_do_in_turn_at_two_scales(detector, backbone, tmp_path):
+def test_the_whole_gives_what_its_parts_do_in_turn_at_two_scales(backbone, heads):
     image, hardware = IMAGES[0].repeat(1, 5, 1), Hardware("cpu", workers=1)
-    tensors = {name: each.contiguous() for name, each in detector.network.state_dict().items()}
-    save_file(tensors, tmp_path / "head")
     fine = FineExtractor(backbone, SETTINGS.fine, hardware)
-    maps = TwoStreamExtractor(backbone, fine, SETTINGS, hardware)(image.numpy())
-    expected = open_head(tmp_path / "head", SETTINGS, hardware).score(maps)
-    found = Scored(*(each.numpy() for each in detector(image[None])[0]))
-    assert len(maps.views) == 2 and len(expected.scores) > 10
-    np.testing.assert_allclose(np.sort(found.scores), np.sort(expected.scores), atol=0.02)
+    extractor = TwoStreamExtractor(backbone, fine, SETTINGS, hardware)
+    maps, head = extractor(image.numpy()), open_head(heads, SETTINGS, hardware)
+    expected = final(head.score(maps), SETTINGS, None)
+    parts = [each.build() for each in (*extractor.blueprints, head.blueprint("detect"))]
+    found = WholeDetector(parts, SETTINGS, None)(image)
+    assert len(maps.views) == 2 and len(expected[0]) > 10
+    np.testing.assert_allclose(found[1], expected[1], rtol=0.02)
+
+
+@pytest.mark.parametrize("new_hw", [(35, 75), (23, 64), (70, 150), (96, 224)])
+def test_tensors_are_resized_as_opencv_does(new_hw):
+    ours = area_resized(IMAGES[0], torch.tensor(new_hw))
+    np.testing.assert_allclose(ours, resize(IMAGES[0].numpy(), new_hw), atol=1)
 
 
 def test_tiles_join_into_the_map_of_the_whole_image(backbone):

@@ -50,7 +50,9 @@ def test_geometry_agrees_with_torchvision(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_nms_agrees_with_torchvision(seed):
+@pytest.mark.parametrize("few", [0, 1000])
+def test_nms_agrees_with_torchvision(seed, few, monkeypatch):
+    monkeypatch.setattr("rcnn.ops.nms.FEW", few)
     random = np.random.default_rng(seed)
     boxes, overlap = random_boxes(random, 10 * seed, 30), random.choice([0, 0.25, 0.5, 0.75, 1])
     expected = ops.nms(torch.from_numpy(boxes), -torch.arange(len(boxes)).float(), overlap)
