@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 QUIET_SECONDS = 30  # between updates of a bar that goes to a file
+BAR_LOCK = threading.RLock()  # That of tqdm would start another process.
 
 
 def shown(path: Path) -> str:
@@ -70,6 +72,7 @@ class Log:
         """Show a progress bar, and yield a function to call after each of `total` steps."""
         from tqdm import tqdm
 
+        tqdm.set_lock(BAR_LOCK)
         interval = 0.2 if sys.stderr.isatty() else QUIET_SECONDS
         with tqdm(
             desc=label,

@@ -49,9 +49,9 @@ def rcnn_json(*arguments):
     return json.loads(result.stdout)
 
 
-def predicted_without_torch(model, photo):
+def predicted_without_torch(model, photo, *nor):
     program = "import sys; from rcnn_cli.main import main; main(standalone_mode=False); "
-    program += "assert 'torch' not in sys.modules"
+    program += f"assert not sys.modules.keys() & {['torch', *nor]}"
     command = "predict", model, photo, "--threshold=0", "--device=cpu", "--json"
     return json.loads(subprocess.check_output([sys.executable, "-c", program, *command]))[0]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes, Values, as_type, constant, library_of
 from rcnn.ops.boxes import iou, sides
+from rcnn.runtime.jit import compiled_on_demand
 from rcnn.runtime.loops import in_batches
 from rcnn.runtime.tracing import is_tracing
 
@@ -65,10 +66,27 @@ def vote(boxes: Values, margins: Values, kept: Values, min_iou: float) -> Values
 
 def _in_arrays(boxes: Boxes, max_iou: float) -> Array:
     if len(boxes) > FEW:
-        from rcnn.ops.nms_kernel import survivors
-
-        return survivors(np.ascontiguousarray(boxes.T, np.float32), np.float32(max_iou))
+        return _survivors(np.ascontiguousarray(boxes.T, np.float32), np.float32(max_iou))
     kept, falling = np.zeros(len(boxes), bool), np.arange(len(boxes), 0.0, -1)
     rectangles = np.hstack([boxes[:, :2], sides(boxes)], dtype=np.float64)
     kept[[*cv2.dnn.NMSBoxes(rectangles, falling, 0, max_iou + ROUNDING)]] = True
     return kept
+
+
+@compiled_on_demand
+def _survivors(corners: Array, max_iou: np.float32) -> Array:
+    """Take the boxes as (4, N) `corners`. This is ten to thirty times as fast as OpenCV."""
+    x1, y1, x2, y2 = corners[0], corners[1], corners[2], corners[3]
+    area = (x2 - x1) * (y2 - y1)
+    alive = np.ones(len(area), np.bool_)
+    zero = np.float32(0)
+    for best in range(len(area)):
+        if not alive[best]:
+            continue
+        left, top, right, bottom, own = x1[best], y1[best], x2[best], y2[best], area[best]
+        for i in range(np.uint64(best + 1), np.uint64(len(area))):
+            width = max(min(right, x2[i]) - max(left, x1[i]), zero)
+            height = max(min(bottom, y2[i]) - max(top, y1[i]), zero)
+            shared = width * height
+            alive[i] &= shared <= max_iou * (own + area[i] - shared)
+    return alive

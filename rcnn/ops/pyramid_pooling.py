@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from rcnn.arrays import Array, Boxes
-from rcnn.runtime.jit import compiled
+from rcnn.runtime.jit import compiled_on_demand
 
 
 def map_windows(boxes: Boxes, stride: float, offset: float, map_hw: tuple[int, ...]) -> Array:
@@ -38,7 +38,7 @@ def max_pyramid(feature_map: Array, windows: Array, grids: Sequence[int]) -> Arr
     return _maxima(feature_map, np.concatenate([starts, stops], axis=2))
 
 
-@compiled
+@compiled_on_demand
 def _maxima(feature_map: Array, bins: Array) -> Array:
     pooled = np.empty((*bins.shape[:2], feature_map.shape[2]), np.float32)
     for box in range(len(bins)):
@@ -96,7 +96,7 @@ def project_averages(feature_map: Array, boxes: Boxes, cells: Array, weights: Ar
     return _averages(_integral(projected), boxes, cells, 1)[:, 0]
 
 
-@compiled
+@compiled_on_demand
 def _integral(values: Array) -> Array:
     """Return the (P, H + 1, W + 1, M) integral images of the P planes of (H, W, P, M) `values`."""
     height, width, planes, depth = values.shape
@@ -112,20 +112,19 @@ def _integral(values: Array) -> Array:
     return sums
 
 
-@compiled
-def _between(position: np.float32, length: int) -> tuple[np.uint32, np.float32]:
-    inside = min(max(position, np.float32(0)), np.float32(length))
-    before = min(int(inside), length - 1)
-    return np.uint32(before), inside - np.float32(before)
-
-
-@compiled
+@compiled_on_demand
 def _averages(sums: Array, boxes: Array, cells: Array, outputs: int) -> Array:
     """Return the (N, outputs, M) means over each box's bins, from integral images.
 
     Bin g reads plane g and adds to output g. If there is only one plane or one output, all the bins
     share it.
     """
+
+    def between(position: np.float32, length: int) -> tuple[np.uint32, np.float32]:
+        inside = min(max(position, np.float32(0)), np.float32(length))
+        before = min(int(inside), length - 1)
+        return np.uint32(before), inside - np.float32(before)
+
     planes, rows, columns, depth = sums.shape
     pooled = np.zeros((len(boxes), outputs, depth), np.float32)
     one = np.float32(1)
@@ -137,10 +136,10 @@ def _averages(sums: Array, boxes: Array, cells: Array, outputs: int) -> Array:
             width, height = boxes[n, 2] - x1, boxes[n, 3] - y1
             share = one / (width * (right - left) * height * (bottom - top))
             for v, sign_v in ((top, -share), (bottom, share)):
-                y, fy = _between(y1 + v * height, rows - 1)
+                y, fy = between(y1 + v * height, rows - 1)
                 for u, sign in ((left, -sign_v), (right, sign_v)):
                     # Between its corners an integral image is exactly bilinear.
-                    x, fx = _between(x1 + u * width, columns - 1)
+                    x, fx = between(x1 + u * width, columns - 1)
                     upper, lower = sign * (one - fy), sign * fy
                     x_next, y_next = np.uint32(x + 1), np.uint32(y + 1)
                     for m in range(depth):

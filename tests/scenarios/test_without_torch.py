@@ -41,7 +41,8 @@ def test_two_streams(project, monkeypatch, caplog, tmp_path):
     project.run("detect", *two_stream(project, "faster", *tweaks))
     project.assert_the_model_repeats_the_run()
     detector, photo = Detector.load(project.out, "cpu"), read_image(project.image(14))
-    assert predicted_without_torch(project.out, project.image(14))["names"] == detector(photo, 0)[2]
+    predicted = predicted_without_torch(project.out, project.image(14), "numba", "scipy")
+    assert predicted["names"] == detector(photo, 0)[2]
 
     session = exported(project.out, tmp_path / "shipped")
     printed = printed_by_the_manuals_lines(tmp_path / "shipped", project.image(14))

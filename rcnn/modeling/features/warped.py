@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from rcnn.modeling.features.overflow import finite
 from rcnn.modeling.features.regions import FeatureTable, RegionFeatures
 from rcnn.ops import warp
 from rcnn.ops.images import Normaliser, fit, resize_labels
-from rcnn.proposals.masks import Masks
 from rcnn.runtime.blueprint import Blueprint
 from rcnn.runtime.choice import start
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import Features, Settings
+
+if TYPE_CHECKING:  # It loads numba, which `predict` should not wait for.
+    from rcnn.proposals.masks import Masks
 
 # Batches are sized in input pixels. A CPU is quickest while a batch's maps stay in its cache.
 CPU_BATCH_PIXELS = 2**18
@@ -40,7 +43,9 @@ class WarpExtractor:
         pixels = CPU_BATCH_PIXELS if network.on_cpu else GPU_BATCH_PIXELS
         self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
-    def __call__(self, image: Pixels, boxes: Boxes, masks: Masks | None = None) -> dict[str, Array]:
+    def __call__(
+        self, image: Pixels, boxes: Boxes, masks: "Masks" | None = None
+    ) -> dict[str, Array]:
         """Return an (N, D) fp16 matrix for each layer, for (N, 4) boxes in the image's pixels.
 
         A map is flattened by channel, row and column. If the boxes' `masks` are given, everything
@@ -68,7 +73,7 @@ class WarpExtractor:
         network.in_batches(extract, len(boxes), self.batch)
         return features
 
-    def plain_and_masked(self, image: Pixels, masks: Masks) -> dict[str, Array]:
+    def plain_and_masked(self, image: Pixels, masks: "Masks") -> dict[str, Array]:
         """Return the features without and with masking, under keys like "full/fc7" and "fg/fc7"."""
         halves = {"full": self(image, masks.boxes), "fg": self(image, masks.boxes, masks)}
         return {f"{half}/{name}": rows for half in halves for name, rows in halves[half].items()}
