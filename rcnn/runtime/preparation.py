@@ -42,8 +42,12 @@ def optimised(graph: bytes, level: Any = LEVELS.ORT_ENABLE_EXTENDED) -> bytes:
     """The last level is left until a graph is opened, because its layouts suit one kind of CPU."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.onnx")
-        open_session(graph, 1, graph_optimization_level=level, optimized_model_filepath=str(path))
-        return path.read_bytes()
+        for each in (LEVELS.ORT_ENABLE_BASIC, level):  # One pass leaves constants inside loops.
+            open_session(
+                graph, 1, graph_optimization_level=each, optimized_model_filepath=str(path)
+            )
+            graph = path.read_bytes()
+    return graph
 
 
 def _name(key: str) -> str:

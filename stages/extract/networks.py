@@ -36,24 +36,25 @@ def file_of(backbone: Weights, context: Context) -> Path:
     return Path(backbone.at_hand(context).slot(context).path)
 
 
-def warp_extractor(warps: Warping, context: Context) -> WarpExtractor:
-    return _warp_extractor(replace(warps, backbone=warps.backbone.at_hand(context)), context)
+def loaded_at_hand[Part: (Warping, WholeImages, FcOnRegions), Network](
+    load: Callable[[Part, Path, Context], Network],
+) -> Callable[[Part, Context], Network]:
+    """Load a record's network once for each set of weights that it comes to have."""
+    once = loaded_once(lambda part, context: load(part, file_of(part.backbone, context), context))
+    return lambda part, context: once(
+        replace(part, backbone=part.backbone.at_hand(context)), context
+    )
 
 
-@loaded_once
-def _warp_extractor(warps: Warping, context: Context) -> WarpExtractor:
-    file, layers = file_of(warps.backbone, context), warps.stored_layers.split("+")
+@loaded_at_hand
+def warp_extractor(warps: Warping, file: Path, context: Context) -> WarpExtractor:
+    layers = warps.stored_layers.split("+")
     return WarpExtractor(file, warps.settings.features, layers, context.hardware)
 
 
-def map_extractor(maps: WholeImages, context: Context) -> MapExtractor:
-    return _map_extractor(replace(maps, backbone=maps.backbone.at_hand(context)), context)
-
-
-@loaded_once
-def _map_extractor(maps: WholeImages, context: Context) -> MapExtractor:
-    file, layers = file_of(maps.backbone, context), maps.stored_layers.split("+")
-    return MapExtractor(file, maps.settings.maps, layers, context.hardware)
+@loaded_at_hand
+def map_extractor(maps: WholeImages, file: Path, context: Context) -> MapExtractor:
+    return MapExtractor(file, maps.settings.maps, maps.stored_layers.split("+"), context.hardware)
 
 
 def map_on_demand(maps: WholeImages, context: Context) -> Callable[[Sample], ImageMaps]:
@@ -62,8 +63,9 @@ def map_on_demand(maps: WholeImages, context: Context) -> Callable[[Sample], Ima
     return lambda sample: extract(context.data.read(sample))
 
 
-def fully_connected(layers: FcOnRegions, context: Context) -> FullyConnectedLayers:
-    return FullyConnectedLayers(file_of(layers.backbone, context), context.hardware)
+@loaded_at_hand
+def fully_connected(layers: FcOnRegions, file: Path, context: Context) -> FullyConnectedLayers:
+    return FullyConnectedLayers(file, context.hardware)
 
 
 def announce(network: Runner, context: Context) -> None:
