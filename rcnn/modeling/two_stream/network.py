@@ -127,8 +127,10 @@ class TwoStreamRCNN(nn.Module):
         return found.some(answers_for(found.boxes, duty))
 
     def _scored(self, pyramids: Pyramids, regions: Regions) -> tuple[Tensor, ...]:
-        rules, prior = self.settings.detect, regions.objectness[:, None]
+        rules = self.settings.detect
         least = math.log(rules.min_probability) if rules.min_probability else -math.inf
+        regions = regions.some(regions.objectness > least)  # No score exceeds its objectness.
+        prior = regions.objectness[:, None]
         scores, boxes = self.head(pyramids, regions.boxes[None])
         first_scores, boxes = scores[0, :, 1:] + prior, clipped(boxes, pyramids.sizes)
         best, index = first_scores.amax(1).sort(descending=True, stable=True)
