@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
 from rcnn.data.dataset import Dataset
 from rcnn.errors import RcnnError
@@ -51,11 +51,15 @@ def bring_up_to_date(
     return outcomes
 
 
-def repairing[Result](work: Callable[..., Result]) -> Callable[..., Result]:
-    """Have `work(request, log, ...)` start again after it has removed damaged cache files."""
+def repairing[Asked: Request, Told: Log, **Others, Result](
+    work: Callable[Concatenate[Asked, Told, Others], Result],
+) -> Callable[Concatenate[Asked, Told, Others], Result]:
+    """Have `work` start again after it has removed damaged cache files."""
 
     @wraps(work)
-    def retrying(request: Request, log: Log, *args: Any, **kwargs: Any) -> Result:
+    def retrying(
+        request: Asked, log: Told, /, *args: Others.args, **kwargs: Others.kwargs
+    ) -> Result:
         removed = set()
         while True:
             try:

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import torch
 import torchvision
 
 from tests.project import Project, write_template
+
+# Pytest would give this logger a handler, and torch would then describe every step of a trace.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(scope="session", autouse=True)

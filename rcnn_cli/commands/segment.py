@@ -28,12 +28,12 @@ def segment(options: Options, terminal: Terminal) -> None:
     """Train and score semantic segmentation, and write a PNG for each test image."""
     outer = Config.of(options.folder)
     if not outer.voc or outer.settings().segment.enabled:
-        run_to("report", _segmenting(options), terminal)
+        run_to(_segmenting(options), terminal, "report")
         return
 
     folder, link = options.folder / INSIDE, options.folder / LabelMaps.name
     terminal.say(f"{shown(options.folder)} keeps its detector. This run is in {shown(folder)}.")
-    run_to("report", _segmenting(_inheriting(replace(options, out=str(folder)), outer)), terminal)
+    run_to(_segmenting(_inheriting(replace(options, out=str(folder)), outer)), terminal, "report")
     if not os.path.lexists(link):
         link.symlink_to(f"{INSIDE}/{LabelMaps.name}")
 

@@ -37,7 +37,7 @@ def test_a_published_head_on_two_layers_at_two_scales(project, monkeypatch, capl
 
 
 def test_two_streams(project, monkeypatch, caplog, tmp_path):
-    tweaks = "train.min_steps=60", "fine.pixels=9000000", "rpn.nms=0.5"
+    tweaks = "train.min_steps=120", "fine.pixels=9000000", "rpn.nms=0.5"
     project.run("detect", *two_stream(project, "faster", *tweaks))
     project.assert_the_model_repeats_the_run()
     detector, photo = Detector.load(project.out, "cpu"), read_image(project.image(14))

@@ -85,7 +85,7 @@ def sizes_by_scale(image_hw: Values, maps: Maps, stride: int) -> Values:  # noqa
     Both are multiples of the stride, so that the map covers the image exactly.
     """
     library, lengths = library_of(image_hw), as_type(image_hw, "float64")
-    shorter, longer = library.amin(lengths), library.amax(lengths)
+    shorter, longer = library.minimum(*lengths), library.maximum(*lengths)
     largest = library.sqrt(maps.pixels / (shorter * longer))
     largest = library.minimum(largest, (maps.long_side or math.inf) / longer)
     factors = library.minimum(constant(maps.short_sides or [math.inf], lengths) / shorter, largest)

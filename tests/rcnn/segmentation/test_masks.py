@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import jaccard_score
 
-from rcnn.data.demo_shapes import _scene
+from rcnn.data.demo_shapes import scene as generated_scene
 from rcnn.data.label_maps import PALETTE
 from rcnn.modeling.features.masked import MaskFeatures, masked_means
 from rcnn.ops import warp
@@ -22,7 +22,7 @@ from rcnn.training.job import Job
 
 @pytest.fixture(scope="module")
 def scene():
-    image, objects, numbers = _scene(np.random.default_rng(3), 120, 96)
+    image, objects, numbers = generated_scene(np.random.default_rng(3), 120, 96)
     classes = np.array([0, *(1 + n % 2 for n in range(len(objects)))], np.uint8)[numbers]
     classes[40:44] = 255
     masks = propose_masks(image, Propose())
