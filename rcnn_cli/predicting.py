@@ -1,8 +1,8 @@
 """Taking photos and videos through a model, with reading, the network and writing side by side."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from itertools import chain, groupby
+from contextlib import ExitStack, closing, nullcontext, suppress
+from itertools import chain
 from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ def predict_all(
     hardware: Hardware,
     console: Console,
 ) -> RcnnError | None:
-    """Report each picture in order, and return an error that names any that could not be read.
+    """Report each picture in order, and return an error if any could not be done.
 
     `targets` says, for the options "draw" and "masks", where each file's picture goes.
     """
@@ -61,13 +61,25 @@ def predict_all(
     frames = chain.from_iterable(frames_in(path, every) for path in paths)
     results = map_frames(work, frames, 0 if hardware.together else hardware.workers, faults)
     total = sum(_length(path, every) for path in paths)
-    with single_threaded_blas("numpy"), console.progress("predict", total) as advance:
-        for path, own in groupby(results, lambda done: done.path):
-            with _video_writer(path, every, targets) as add_frame:
-                for done in own:
-                    add_frame(done.drawn_frame)
-                    report(done.found, done.near_miss)
-                    advance()
+    with (
+        single_threaded_blas("numpy"),
+        console.progress("predict", total) as advance,
+        ExitStack() as video,
+        closing(results),
+    ):
+        try:
+            path = None
+            for done in results:
+                if done.path != path:
+                    video.close()
+                    add_frame = video.enter_context(
+                        _video_writer(path := done.path, every, targets)
+                    )
+                add_frame(done.drawn_frame)
+                report(done.found, done.near_miss)
+                advance()
+        except KeyboardInterrupt:  # This leaves the files whole.
+            faults.append("Interrupted. The results hold only what was done until then.")
     return RcnnError("\n".join(faults)) if faults else None
 
 

@@ -13,7 +13,7 @@ from rcnn.settings.fields import as_typed
 from rcnn.settings.recipes import absolute
 from stages.console import Log
 from stages.engine.config import Config
-from stages.extract.stored import StoredFeatures, stored_features
+from stages.extract.stored import RunFeatures
 from stages.request import DEFAULT_OUT, Request
 from stages.run import Run
 from stages.running import bring_up_to_date, repairing
@@ -58,15 +58,15 @@ def train(
     return trained
 
 
-def read_features(run: Place, image_id: str) -> StoredFeatures:
-    """Return the proposals and the features that a run directory's cache holds for one image."""
+def read_features(run: Place) -> RunFeatures:
+    """Return the proposals and the features that a run directory's cache holds, by image id."""
     if not (config := Config.of(folder := absolute(fspath(run)))).voc:
         raise RcnnError(f"There is no run in {folder}. Give the --out of `rcnn extract`.")
     opened = Run.open(folder, config)
     if not (parts := opened.plan.parts):
         raise RcnnError(f"The run in {folder} segments, and only a detector's features are read.")
     (extract,) = opened.plan.named("extract")
-    return stored_features(opened.context, parts.proposals, extract.steps[0], image_id)
+    return RunFeatures(opened.context, parts.proposals, extract.steps[0])
 
 
 def _text(place: Place | None) -> str | None:

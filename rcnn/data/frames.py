@@ -1,6 +1,6 @@
 """Photos, videos, folders and pictures in memory, as one stream of frames."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -31,20 +31,24 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, picture: Picture) -> "Frame":
-        if isinstance(picture, str | PathLike):
-            return cls(partial(read_image, picture), Path(picture))
-        pixels = pixels_of(picture) if isinstance(picture, Image.Image) else picture
-        return cls(partial(np.asarray, checked_pixels(pixels)))
+        if isinstance(picture, Image.Image):
+            return cls(partial(np.asarray, checked_pixels(pixels_of(picture))))
+        if not isinstance(picture, str | PathLike):  # A camera may fill its array again.
+            return cls(partial(np.asarray, checked_pixels(picture).copy()))
+        if is_video(path := Path(picture)) or path.is_dir():
+            raise RcnnError(f"{path} is not one image. `stream` takes videos and folders.")
+        return cls(partial(read_image, path.absolute()), path)
 
 
 def frames_of(source: Any, every: int = 1) -> Iterator[Frame | RcnnError]:
-    """Yield a source's frames, and an error in the place of the part of a video that is damaged."""
+    """Yield a source's frames, and an error in the place of any file that cannot be read."""
     if isinstance(source, str | PathLike):
-        for path in Photos([Path(source)]).paths:
-            yield from frames_in(path, every)
-    elif isinstance(source, np.ndarray) and source.ndim <= 3:
-        yield Frame.of(source.copy())  # A camera may fill the same array with its next frame.
-    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        try:
+            for path in Photos([Path(source)]).paths:
+                yield from frames_in(path, every)
+        except RcnnError as error:
+            yield error
+    elif isinstance(source, Iterable) and getattr(source, "ndim", 4) > 3:
         for each in source:
             yield from frames_of(each, every)
     else:
@@ -68,7 +72,7 @@ def map_frames[Result](
     frames: Iterable[Frame | RcnnError],
     workers: int,
     faults: list[str],
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield `function` of each frame in order, and add to `faults` for each that cannot be read.
 
     With no `workers`, it is called on this thread.

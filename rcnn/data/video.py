@@ -13,7 +13,7 @@ from rcnn.arrays import Pixels
 from rcnn.errors import RcnnError
 
 USUAL_RATE = 25.0  # This stands in where a file states no frames a second.
-SLACK = 0.5  # A sound track may outlast the pictures by this many seconds.
+SLACK = 0.5  # A sound track may outlast the pictures by this many seconds. An AVI's count is exact.
 MOST_FAILURES = 1000  # After so many unreadable frames in a row, the rest is given up.
 
 # FFmpeg reads this as it starts. It would otherwise print a line for each damaged block.
@@ -52,11 +52,15 @@ class Video:
 
         if last < 0:
             raise RcnnError(f"Cannot read any frame of {self.path}. Replace or convert it.")
-        faults = [f"frames are unreadable after {gaps[0]}"] if gaps else []
-        if last + 1 < self.length and seconds + 1 / self.rate + SLACK < self.length / self.rate:
-            faults.append(f"it stopped at {_place(last, seconds)} of {self.length:,} frames")
+        faults = [f"some frames are unreadable after {gaps[0]}"] if gaps else []
+        slack = 0.5 / self.rate if self.path.suffix.lower() == ".avi" else SLACK
+        if last + 1 < self.length and seconds + 1 / self.rate + slack < self.length / self.rate:
+            faults.append(
+                f"it states {self.length:,} frames, but stopped at {_place(last, seconds)}. "
+                "If frames were lost before that, the later numbers and times may be too low"
+            )
         if faults:
-            raise RcnnError(f"{self.path} is damaged: {', and '.join(faults)}. The rest was read.")
+            raise RcnnError(f"{self.path} seems damaged: {', and '.join(faults)}.")
 
 
 def _place(number: int, seconds: float) -> str:

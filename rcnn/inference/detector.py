@@ -63,8 +63,8 @@ class Detector(Predictor):
 
         Of a video, only each `every`th frame is taken. What cannot be read raises at the end.
         """
-        if every < 1:
-            raise RcnnError(f"`every` must be 1 or more, not {every}.")
+        if every < 1 or every % 1:
+            raise RcnnError(f"`every` must be a whole number from 1 up, not {every}.")
         find, faults = partial(self._find, by_class(threshold, self.classes)), list[str]()
         yield from map_frames(find, frames_of(source, every), self._workers, faults)
         if faults:

@@ -57,7 +57,9 @@ def _whole(model: Model, backbones: Sequence[Blueprint], heads: Blueprint) -> by
     """Return the template of the whole detector, which lacks only the heads' weights."""
     parts = *backbones, heads
     if not all(graphs := [*map(template_of, parts)]):
-        raise RcnnError("ONNX cannot express this model's backbone. Train with the recipe's own.")
+        raise RcnnError(
+            "ONNX cannot express a part of this model. Train with the recipe's own backbones."
+        )
     for number, backbone in enumerate(backbones):
         graphs[number] = with_weights(graphs[number], backbone.files)
     sigmoids = Sigmoids.from_tensors(model.tensors)

@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from typing import Any
 
 from PIL import Image
 
@@ -21,6 +22,10 @@ class Found(Detections):
         self._picture = source
         self.path, self.frame, self.time = source.path, source.number, source.seconds
         return self
+
+    def _replace(self, **columns: Any) -> "Found":
+        """Return other detections in the same picture, as after a filter."""
+        return Found(**self._asdict() | columns).of(self._picture)
 
     def counts(self) -> dict[str, int]:
         """Return the number of detections of each class that has any, the commonest first."""

@@ -60,8 +60,8 @@ def thread_map[Item, Result](
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "ended", ended))
     running: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            running.append(pool.submit(function, item))
+        for future in _submitted(pool, function, items):
+            running.append(future)
             while running and (running[0].done() or len(running) > ahead * workers):
                 yield running.popleft().result()
         while running:
@@ -69,6 +69,18 @@ def thread_map[Item, Result](
     finally:
         ended.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Future[Any]]:
+    """An error from the `items` themselves waits its turn, so that no earlier result is lost."""
+    try:
+        for item in items:
+            yield pool.submit(function, item)
+    except Exception as error:
+        (failed := Future[Any]()).set_exception(error)
+        yield failed
 
 
 def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:

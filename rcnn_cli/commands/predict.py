@@ -100,9 +100,12 @@ def predict(
             add_rows(found)
 
         fault = predict_all(find, given.paths, every, targets, report, hardware, terminal)
+        if fault and not listing.total:  # An earlier table then stays.
+            listing.end()
+            raise fault
     for note in given.notes():
         terminal.say(note)
-    for option, folder in folders.items() if listing.total else ():
+    for option, folder in folders.items():
         terminal.say(f"The {'masks' if option == 'masks' else 'pictures'} are in {folder}.")
     if csv:
         terminal.say(f"The table is in {csv}.")

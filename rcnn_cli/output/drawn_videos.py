@@ -25,8 +25,13 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[Image.Image], None]]:
 
         def add(picture: Image.Image) -> None:
             nonlocal written
-            if not written:
-                writer.open(str(scratch), cv2.CAP_FFMPEG, CODEC, rate, picture.size)
+            if not (
+                written or writer.open(str(scratch), cv2.CAP_FFMPEG, CODEC, rate, picture.size)
+            ):
+                raise RcnnError(
+                    f"Cannot write {path}: MPEG-4 takes no frames of {picture.width}×"
+                    f"{picture.height} at {rate:.3g} a second. Use --csv in place of --draw."
+                )
             writer.write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
             written += 1
 
@@ -35,7 +40,7 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[Image.Image], None]]:
         finally:
             writer.release()
         # The writer reports no failure, so the file has to show that it is whole.
-        if cv2.VideoCapture(str(scratch), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != written:
+        if cv2.VideoCapture(str(scratch), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) < written:
             raise RcnnError(f"Cannot write {path}. Check that its disk has room.")
         with open(scratch, "ab") as file:
             file.write(PADDING + SIGNATURE)

@@ -22,6 +22,8 @@ NOT_TEXT = re.compile(
 
 def refuse_to_replace(path: Path) -> None:
     """Raise unless the path is free, or holds a table of rcnn's that has gained no column."""
+    if path.suffix.lower() != ".csv" or (path.exists() and not path.is_file()):
+        raise RcnnError(f"--csv takes the name of a file that ends in .csv, not {path}.")
     if path.exists():
         with open(path, encoding=ENCODING, errors="replace") as file:
             if file.readline(200).strip() not in ("", ",".join(COLUMNS)):
@@ -31,6 +33,7 @@ def refuse_to_replace(path: Path) -> None:
 @contextmanager
 def writing(path: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yield a function that adds one picture's rows. The file appears once it is whole."""
+    path = path.resolve()  # A link stays one.
     with scratch_file(path.parent) as scratch:
         with open(scratch, "w", encoding=ENCODING, errors="backslashreplace", newline="") as file:
             (writer := csv.writer(file)).writerow(COLUMNS)

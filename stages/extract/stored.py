@@ -1,5 +1,6 @@
-"""Reading all that the cache holds of one image, for a person who studies it."""
+"""Reading all that the cache holds of each image, for a person who studies it."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from rcnn.arrays import Array, Boxes
 from rcnn.errors import RcnnError
-from rcnn.text import some_of
 from stages.engine.context import Context
 from stages.engine.records import Step
 from stages.extract.feature_files import open_features
@@ -23,20 +23,30 @@ class StoredFeatures(NamedTuple):
     file: Path  # in HDF5
 
 
-def stored_features(
-    context: Context, proposals: TopProposals, features: Step, image_id: str
-) -> StoredFeatures:
-    by_id = {sample.id: sample for sample in (*context.data.train[::-1], *context.data.test)}
-    if not (sample := by_id.get(image_id)):
-        raise RcnnError(f"The run has no image {image_id!r}. It has {some_of(sorted(by_id))}.")
-    for command, step in (("extract", features), ("propose", proposals.stored)):
-        if context.keys.missing(step, {sample}):
-            raise RcnnError(f"The cache lacks {image_id!r}. Run `rcnn {command}` first.")
-    with open_features(path := context.slot(features, sample).path) as file:
-        layers = dict(
-            pair for name in file if name != "boxes" for pair in _layers(name, file[name])
-        )
-    return StoredFeatures(proposals.read(context, sample), layers, Path(path))
+class RunFeatures(Mapping[str, StoredFeatures]):
+    """A run's images by their ids. Each is read when it is asked for."""
+
+    def __init__(self, context: Context, proposals: TopProposals, features: Step) -> None:
+        for command, step in (("extract", features), ("propose", proposals.stored)):
+            if context.keys.missing(step):
+                raise RcnnError(f"The run's cache is not complete. Run `rcnn {command}` first.")
+        self._context, self._proposals, self._features = context, proposals, features
+        # Only a further dataset can repeat an id, and the first one's image then keeps it.
+        self._samples = {each.id: each for each in (*context.data.train[::-1], *context.data.test)}
+
+    def __getitem__(self, image_id: str) -> StoredFeatures:
+        sample = self._samples[image_id]
+        with open_features(path := self._context.slot(self._features, sample).path) as file:
+            layers = dict(
+                pair for key in file if key != "boxes" for pair in _layers(key, file[key])
+            )
+        return StoredFeatures(self._proposals.read(self._context, sample), layers, Path(path))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._samples))
+
+    def __len__(self) -> int:
+        return len(self._samples)
 
 
 def _layers(name: str, stored: h5py.Dataset | h5py.Group) -> list[tuple[str, Array]]:

@@ -10,6 +10,7 @@ import pytest
 from rcnn import Detector, read_image
 from rcnn.data.video import Video
 from rcnn_cli.output import spreadsheet
+from tests.helpers import failing_on_call
 from tests.project import rcnn, rcnn_json, refusal
 from tests.videos import write_video
 
@@ -68,6 +69,15 @@ def test_damaged_videos_cost_no_other_result(project, clip, tmp_path):
     assert Video(tmp_path / "drawn" / "clip.mp4").length == 2
 
 
+def test_an_interruption_keeps_what_was_done(project, clip, tmp_path, monkeypatch):
+    failing_on_call(monkeypatch, Detector, "__call__", 3, KeyboardInterrupt)
+    options = "--csv", tmp_path / "a.csv", "--draw", tmp_path / "drawn", "--workers=1", "--json"
+    result = rcnn("predict", project.out, clip, *options)
+    assert result.exit_code == 1 and "Interrupted" in result.stderr
+    assert len(json.loads(result.stdout)) == Video(tmp_path / "drawn" / "clip.mp4").length == 2
+    assert {row["frame"] for row in rows_of(tmp_path / "a.csv")} == {"0", "1"}
+
+
 def test_a_video_among_photos_is_left_out_and_said_to_be(project, clip):
     shutil.copy(project.image(0), clip.parent)
     result = rcnn("predict", project.out, clip.parent, "--json")
@@ -79,6 +89,9 @@ def test_a_table_keeps_an_empty_photo_and_replaces_only_its_like(project, tmp_pa
     rcnn_json(*arguments)
     rcnn_json(*arguments, "--threshold=1")
     assert [list(row.values()) for row in rows_of(table)] == [[str(project.image(0)), *[""] * 8]]
+    (tmp_path / "empty.mp4").touch()
+    refusal("predict", project.out, tmp_path / "empty.mp4", "--csv", table)
+    assert len(rows_of(table)) == 1 and ".csv" in refusal(*arguments[:-1], tmp_path / "a.xlsx")
     table.write_text(mine := table.read_text("utf-8").replace("y2", "y2,notes"), "utf-8")
     assert "another --csv" in refusal(*arguments) and table.read_text("utf-8") == mine
 

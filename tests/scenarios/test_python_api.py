@@ -58,6 +58,9 @@ def test_a_result_unpacks_draws_and_pickles(project, detector):
     assert change[y1:y2, x1].mean() > 50 and np.median(change) == 0
     assert Image.open(io.BytesIO(found._repr_jpeg_())).size == (160, 128)
     assert pickle.loads(pickle.dumps(found)).draw() == found.draw()
+    from_array = detector(pixels := rcnn.read_image(found.path), 0.1)
+    pixels[:] = 0
+    assert from_array._replace(names=names).draw() == found.draw()
 
 
 def test_streams_and_threads_give_what_single_calls_do(project, detector, tmp_path):
@@ -84,29 +87,36 @@ def test_streams_and_threads_give_what_single_calls_do(project, detector, tmp_pa
 
 def test_a_stream_goes_on_past_a_bad_photo(project, detector, tmp_path):
     (bad := tmp_path / "bad.jpg").write_text("not a picture")
-    stream = detector.stream([bad, project.image(0)])
+    stream = detector.stream([bad, "gone.jpg", project.image(0)])
     assert next(stream).path == project.image(0)
-    with pytest.raises(rcnn.RcnnError, match="bad.jpg"):
+    with pytest.raises(rcnn.RcnnError, match="bad.jpg.*\n.*gone.jpg"):
+        next(stream)
+
+
+def test_a_source_that_fails_loses_no_earlier_result(project, detector):
+    stream = detector.stream([project.image(0), project.image(1), None])
+    assert [next(stream).path for _ in range(2)] == [project.image(0), project.image(1)]
+    with pytest.raises(rcnn.RcnnError, match="RGB uint8"):
         next(stream)
 
 
 def test_an_images_stored_features_are_those_of_its_proposals(project, detector):
-    proposals, layers, file = rcnn.read_features(project.out, "000014")
+    features = rcnn.read_features(project.out)
+    assert list(features) == [f"{number:06}" for number in range(18)] and "14" not in features
+    proposals, layers, file = features["000014"]
     np.testing.assert_array_equal(proposals, detector.propose(project.image(14))[:40])
     anew = detector._extractor(rcnn.read_image(project.image(14)), proposals)
     assert layers.keys() == anew.keys() >= {"fc7"}
     np.testing.assert_allclose(layers["fc7"], anew["fc7"], atol=0.01)
     with h5py.File(file) as stored:
         np.testing.assert_array_equal(stored["boxes"], proposals)
-    with pytest.raises(rcnn.RcnnError, match="no image '14'"):
-        rcnn.read_features(project.out, "14")
     project.run("propose", "--set=features.size=48")
     with pytest.raises(rcnn.RcnnError, match="rcnn extract"):
-        rcnn.read_features(project.out, "000014")
+        rcnn.read_features(project.out)
 
 
 def test_stored_maps_are_read_as_floats(project):
     project.run("extract", *two_stream(project, "fast"))
-    layers = rcnn.read_features(project.out, "000003").layers
+    layers = rcnn.read_features(project.out)["000003"].layers
     assert layers.keys() == {"semantic", "fine-0-4", "fine-0-8", "fine-0-16"}
     np.testing.assert_allclose(layers["semantic"].std(2), 1, atol=0.02)  # Each cell is normalised.

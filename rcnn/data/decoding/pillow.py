@@ -64,7 +64,7 @@ def read_bands(picture: ImageFile.ImageFile, least_side: int) -> Bands:
     try:
         picture.load()
     except OSError:
-        if not is_jpeg or not (whole := _whole_jpeg(str(picture.filename))):
+        if not (is_jpeg and picture.filename) or not (whole := _whole_jpeg(str(picture.filename))):
             raise
         picture = Image.open(io.BytesIO(whole))
     if picture.mode.startswith(("I", "F")):

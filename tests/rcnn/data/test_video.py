@@ -66,6 +66,12 @@ def test_the_frames_after_a_damaged_one_keep_their_numbers(tmp_path):
     assert "after frame 6 (0.60 s)" in message
 
 
+def test_an_avi_that_lacks_one_frame_is_not_taken_for_whole(tmp_path):
+    data = (path := write_video(tmp_path / "a.avi", reddening(20), 50)).read_bytes()
+    path.write_bytes(data[: data.rindex(b"\xff\xd8\xff") - 8])
+    assert "stopped at frame 18 " in read_until_the_error(path)[1]
+
+
 def test_reading_ahead_is_bounded():
     source = iter(range(1000))
     assert list(islice(ahead := read_ahead(source), 5)) == [0, 1, 2, 3, 4]
