@@ -74,10 +74,7 @@ def _explained(error: Exception) -> str:
     epilog=SETTINGS_HELP,
     commands=[
         *COMMANDS,
-        segment,
-        predict,
-        export,
-        *(sweep, compare, units, check, split, download, cache),
+        *(segment, predict, export, sweep, compare, units, check, split, download, cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
