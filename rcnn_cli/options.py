@@ -18,6 +18,7 @@ from stages.request import DEFAULT_OUT, Request
 
 DEMO_OUT = "data/demo"
 SHARDED = "propose", "extract", "detect"
+READ_ONLY = "status", "check"  # A shard's script may give these its own options.
 # The \b keeps click from rewrapping the list.
 SETTINGS_HELP = (
     "\b\nThe settings to tune first, by --set KEY=VALUE. docs/settings.md has them all.\n"
@@ -126,7 +127,7 @@ def run_options(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gathered(terminal: Terminal, **given: Any) -> None:
         options = Options(**{each.name: given.pop(each.name) for each in fields(Options)})
-        if options.shard and click.get_current_context().info_name not in SHARDED:
+        if options.shard and click.get_current_context().info_name not in SHARDED + READ_ONLY:
             raise click.UsageError(f"--shard is for {', '.join(SHARDED)} alone.")
         command(options, terminal, **given)
 

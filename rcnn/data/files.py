@@ -17,21 +17,8 @@ IMAGE_SUFFIXES = (
 )
 VIDEO_SUFFIXES = (
     *("mp4", "m4v", "mov", "avi", "mkv", "webm", "wmv", "asf", "flv", "mpg", "mpeg", "mts", "m2ts"),
-    *(
-        "ts",
-        "3gp",
-        "ogv",
-        "m2v",
-        "vob",
-        "mxf",
-        "dav",
-        "y4m",
-        "mjpeg",
-        "mjpg",
-        "h264",
-        "h265",
-        "hevc",
-    ),
+    *("ts", "3gp", "ogv", "m2v", "vob", "mxf", "dav", "y4m"),
+    *("mjpeg", "mjpg", "h264", "h265", "hevc"),
 )
 NOT_IMAGES = ("xml", "txt", "mat", "json", "csv", "yaml", "yml", "toml", "md", "html", "npy", "xmp")
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")

@@ -44,7 +44,7 @@ class WarpExtractor:
         self.batch = max(MIN_BATCH, pixels // settings.size**2)
 
     def __call__(
-        self, image: Pixels, boxes: Boxes, masks: "Masks" | None = None
+        self, image: Pixels, boxes: Boxes, masks: "Masks | None" = None
     ) -> dict[str, Array]:
         """Return an (N, D) fp16 matrix for each layer, for (N, 4) boxes in the image's pixels.
 
