@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from rcnn.arrays import constant
-from rcnn.ops.boxes import areas, sides
 from rcnn.runtime.tracing import Tensors, apart, is_tracing
 
 
@@ -40,12 +39,20 @@ class Levels:
         The G `spots` go from 0 to 1 across a box. Its level is the one whose cells are nearest to
         `cell_share` times their spacing. A sample outside the map takes the map's edge.
         """
-        grid, last = len(spots), len(self._sizes) - 1
-        spacing = (spots[-1] - spots[0]) / (grid - 1) if grid > 1 else 1
-        numbers = constant([spacing * cell_share, last, *spots], boxes)
-        index, weights = apart(_corners, boxes / self._stride, numbers, self._sizes, self._starts)
-        sums = _weighted_sums(self._cells.flatten(0, 1), index, weights)
-        return sums.view(*boxes.shape[:2], grid, grid, self._cells.shape[2])
+        sums = _weighted_sums(self._cells.flatten(0, 1), *self._samples(boxes, spots, cell_share))
+        return sums.view(*boxes.shape[:2], len(spots), len(spots), self._cells.shape[2])
+
+    def mean(self, boxes: Tensor, spots: Sequence[float], cell_share: float = 1) -> Tensor:
+        """Return the (B, N, C) mean of each box's samples in `pool`."""
+        count = len(spots) ** 2
+        index, weights = (e.view(-1, 4 * count) for e in self._samples(boxes, spots, cell_share))
+        sums = _weighted_sums(self._cells.flatten(0, 1), index, weights / count)
+        return sums.view(*boxes.shape[:2], self._cells.shape[2])
+
+    def _samples(self, boxes: Tensor, spots: Sequence[float], cell_share: float) -> Tensors:
+        spacing = (spots[-1] - spots[0]) / (len(spots) - 1) if len(spots) > 1 else 1
+        numbers = constant([spacing * cell_share, len(self._sizes) - 1, *spots], boxes)
+        return apart(_corners, boxes / self._stride, numbers, self._sizes, self._starts, counted=1)
 
 
 def _corners(boxes: Tensor, numbers: Tensor, sizes: Tensor, starts: Tensor) -> Tensors:
@@ -54,24 +61,26 @@ def _corners(boxes: Tensor, numbers: Tensor, sizes: Tensor, starts: Tensor) -> T
     `numbers` holds a box's ideal cell as a share of its side, the last level, and the spots.
     """
     share, last, spots = numbers[0], numbers[1], numbers[2:]
-    level = (areas(boxes).sqrt() * share).nan_to_num(1).log2().round().clamp(0).minimum(last).long()
-    size = sizes[level][..., None]
+    # The boxes go along the last axis, since broadcasting is quick only in long runs.
+    corners = boxes.reshape(-1, 4).T.nan_to_num(0, 0, 0)
+    origins, lengths = corners[:2], corners[2:] - corners[:2]
+    level = (lengths.prod(0).abs().sqrt() * share).log2().round().clamp(0).minimum(last).long()
+    first, size = starts.gather(1, level.view(boxes.shape[:2])).view(-1), sizes[level].T[:, None]
 
-    # These are (B, N, 2, G), for the samples' columns and then for their rows.
-    places = boxes[..., :2, None] + sides(boxes)[..., None] * spots
-    places = places.nan_to_num() / (2**level)[..., None, None] - 0.5
+    # These are (2, G, B × N), for the samples' columns and then for their rows.
+    places = (origins[:, None] + lengths[:, None] * spots[:, None]) / 2**level - 0.5
     places = places.clamp(0).minimum(size - 1)
-    columns, rows = torch.stack([places.floor(), places.ceil()], 4).long().unbind(2)
-    across, down = torch.stack([1 - places.frac(), places.frac()], 4).unbind(2)
+    beyond = places - places.floor()
+    columns, rows = torch.stack([places.floor(), places.ceil()], 2).long().unbind()
+    across, down = torch.stack([1 - beyond, beyond], 2).unbind()
 
-    rows = starts.gather(1, level)[..., None, None] + rows * size[:, :, :1]
-    index = rows[:, :, :, None, :, None] + columns[:, :, None, :, None]
-    weights = down[:, :, :, None, :, None] * across[:, :, None, :, None]
-    return index.reshape(-1, 4), weights.reshape(-1, 4)
+    index = (first + rows * size[0])[:, None, :, None] + columns[:, None]
+    weights = down[:, None, :, None] * across[:, None]
+    return tuple(each.permute(4, 0, 1, 2, 3).reshape(-1, 4) for each in (index, weights))
 
 
 def _weighted_sums(rows: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    """Return N sums of the (M, C) rows that an (N, 4) index picks."""
+    """Return N sums of the (M, C) rows that an (N, K) index picks."""
     if is_tracing():  # ONNX has no such operator, and would loop over the samples.
         return weights[:, None] @ functional.embedding(index, rows)
     return functional.embedding_bag(index, rows, per_sample_weights=weights, mode="sum")

@@ -2,8 +2,8 @@
 
 import json
 import threading
-from concurrent.futures import wait
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,25 @@ GLANCE = 0.2  # A long run is checked for Ctrl-C after each such number of secon
 
 
 class InOnnxRuntime(Runner):
-    """A prepared graph, with a session for each number of cores that it is run on."""
+    """A prepared graph, with a session for each number of cores that it is run on.
+
+    The first session opens in the background, while the caller loads or runs its other networks.
+    """
 
     def __init__(self, graph: bytes, hardware: Hardware) -> None:
         self._thread = threading.local()
         super().__init__(*cpu_threads(hardware, partial(setattr, self._thread, "cores")))
         self._graph, self._all_cores = graph, hardware.workers
-        self._sessions, self._lock = dict[int, Any](), threading.Lock()
-        session = self._session(hardware.workers if hardware.together else 1)
-        self.facts = json.loads(session.get_modelmeta().custom_metadata_map["facts"])
-        self.arithmetic = "fp32+int8" if self.facts.get("int8") else "fp32"
+        self._sessions, self._lock = dict[int, Future[Any]](), threading.Lock()
+        self._first = self._session(hardware.workers if hardware.together else 1)
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:  # type: ignore[override]
+        return json.loads(self._first.result().get_modelmeta().custom_metadata_map["facts"])
+
+    @cached_property
+    def arithmetic(self) -> str:  # type: ignore[override]
+        return "fp32+int8" if self.facts.get("int8") else "fp32"
 
     def forward(self, *inputs: Any) -> list[Array]:
         return self._run(self._thread.cores, inputs)
@@ -47,12 +56,14 @@ class InOnnxRuntime(Runner):
             options.terminate = True
 
     def _run(self, cores: int, inputs: tuple[Any, ...], options: Any = None) -> list[Array]:
-        return run_session(self._session(cores), *inputs, options=options)
+        return run_session(self._session(cores).result(), *inputs, options=options)
 
-    def _session(self, cores: int) -> Any:
+    def _session(self, cores: int) -> Future[Any]:
         with self._lock:
             if cores not in self._sessions:
-                self._sessions[cores] = open_session(self._graph, cores)
+                self._sessions[cores] = ThreadPoolExecutor(1).submit(
+                    open_session, self._graph, cores
+                )
             return self._sessions[cores]
 
 

@@ -1,8 +1,10 @@
 """Tuning glibc's allocator and Python's collector, whose defaults cost time and memory."""
 
+import atexit
 import ctypes
 import gc
 import platform
+import sys
 
 TOP_PAD, MMAP_THRESHOLD = -2, -3  # from malloc.h
 LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -12,10 +14,15 @@ def tune_garbage_collector() -> None:
     """Make garbage collection rare for the rest of a command.
 
     Importing torch makes a million objects that are never garbage, and searching them over and over
-    would take longer than a detection. The collection at exit has to stay: without it, Triton's
-    bindings print a list of leaks.
+    would take longer than a detection.
     """
     gc.set_threshold(50_000)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # Its bindings would print a list of leaks.
+        gc.freeze()
 
 
 def keep_freed_memory() -> None:

@@ -23,9 +23,8 @@ from rcnn.runtime import splicing
 from rcnn.runtime.filling import with_weights
 from rcnn.runtime.frozen import Frozen
 from rcnn.runtime.in_onnx_runtime import open_session, run_session
-from rcnn.runtime.tracing import DOMAIN, Kind, Tensors, tracing
+from rcnn.runtime.tracing import DOMAIN, FIXED_SIDE, Kind, Tensors, tracing
 
-FIXED_SIDE = 3  # An example's side of up to this length is the same in every input.
 FAR = 0.5  # Rounding to 8 bits stays well below this relative error.
 _ONE_AT_A_TIME = threading.Lock()  # Torch's exporter keeps its state in globals.
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 DOMAIN = "rcnn"  # of the marker nodes
+FIXED_SIDE = 3  # An example's side of up to this length is the same in every input.
 
 type Tensors = tuple[Tensor, ...]
 
@@ -44,18 +45,26 @@ def is_tracing() -> bool:
     return tracing.results is not None
 
 
-def apart(method: Callable[..., Tensors], *inputs: Any) -> Tensors:
+def apart(method: Callable[..., Tensors], *inputs: Any, counted: int | None = None) -> Tensors:
     """Call a module's method, and have it traced by itself, once for all its calls.
 
     Most layers cannot be traced on a tensor whose size was computed in the same graph. The method
     must therefore read no tensors but its inputs and its module's weights.
+
+    `counted` is any axis of the first input whose length depends on what the network finds. A trial
+    run may find too little to trace with.
     """
     if tracing.results is not None:
         number = list(tracing.results).index(method)
         return node(f"{DOMAIN}::Call", inputs, tracing.results[method], number=number)
     outputs = method(*inputs)
     if tracing.calls is not None:
-        tracing.calls.setdefault(method, inputs)
+        first, *others = inputs
+        if counted is not None:
+            first = first.new_zeros(
+                [FIXED_SIDE + 2 if n == counted else side for n, side in enumerate(first.shape)]
+            )
+        tracing.calls.setdefault(method, (first, *others))
     return outputs
 
 

@@ -24,7 +24,7 @@ DELTA_SCALE = 0.2
 
 def appearance(frozen_semantic: Levels, boxes: Tensor) -> Tensor:
     """Return the (B, N, C) mean of the backbone's own features inside (B, N, 4) boxes."""
-    return frozen_semantic.pool(boxes, INNER_SPOTS, CELL_SHARE).mean((2, 3))
+    return frozen_semantic.mean(boxes, INNER_SPOTS, CELL_SHARE)
 
 
 class TwoStreamBoxHead(nn.Module):
@@ -59,7 +59,7 @@ class TwoStreamBoxHead(nn.Module):
         merged = pyramids.merged.pool(boxes, MERGED_SPOTS, CELL_SHARE)
         values = self.hidden[0](torch.cat([semantic.flatten(2), merged.flatten(2)], 2))
         values = values + self.from_appearance(appearance(pyramids.frozen_semantic, boxes))
-        surroundings = pyramids.frozen_semantic.pool(boxes, OUTER_SPOTS).mean((2, 3))
+        surroundings = pyramids.frozen_semantic.mean(boxes, OUTER_SPOTS)
         values = values + self.from_surroundings(surroundings)
         values = dropout(self.hidden[1](dropout(values.relu())).relu())
         logits = self.scores(values).float()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rcnn.modeling.layers import init_gaussian, on_maps
 from rcnn.modeling.two_stream.neck import Pyramids
@@ -53,7 +54,9 @@ class EdgeHead(nn.Module):
         grids = (self.project(grids) * (1 + gains) + shifts + self.positions).relu()
         grids = on_maps(self.first, grids).relu()
         grids = grids + on_maps(self.second, grids).relu()
-        logits = torch.stack([self.across(_profile(grids, 1)), self.down(_profile(grids, 2))], 2)
+        across = on_maps(self.across, _profile(grids, 1))
+        down = on_maps(self.down, _profile(grids, 2))
+        logits = torch.cat([across, down], 1).permute(0, 3, 1, 2).contiguous()
 
         distances = torch.stack([spots, spots - 1])[:, None] / PRIOR_DEVIATION
         logits = (logits.float() - distances.square() / 2).view(*boxes.shape, GRID)
@@ -63,15 +66,22 @@ class EdgeHead(nn.Module):
         return Edges(starts.tile(2) + lengths.tile(2) * means, logits.log_softmax(3), doubts)
 
 
+class RowConv(nn.Conv1d):
+    """Convolves along the rows of 2D maps, for which runtimes have far quicker kernels."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.conv2d(maps, self.weight[:, :, None], self.bias, padding="same")
+
+
 def _profile(grids: Tensor, axis: int) -> Tensor:
-    """Collapse one axis of (N, G, G, C) grids into (N, 2C, G) means and maxima."""
-    return torch.cat([grids.mean(axis), grids.amax(axis)], 2).transpose(1, 2)
+    """Collapse one axis of (N, G, G, C) grids into (N, 1, G, 2C) means and maxima."""
+    return torch.cat([grids.mean(axis), grids.amax(axis)], 2)[:, None]
 
 
 def _profile_reader() -> nn.Module:
     """Make the layers that turn a profile into logits for the box's start and for its end."""
     return nn.Sequential(
-        nn.Conv1d(2 * CHANNELS, PROFILE_CHANNELS, 5, padding=2),
+        RowConv(2 * CHANNELS, PROFILE_CHANNELS, 5),
         nn.ReLU(),
-        init_gaussian(nn.Conv1d(PROFILE_CHANNELS, 2, 3, padding=1), 0.01),
+        init_gaussian(RowConv(PROFILE_CHANNELS, 2, 3), 0.01),
     )
