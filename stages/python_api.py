@@ -37,7 +37,7 @@ def train(
     quiet: bool = False,
 ) -> Detector | Segmenter:
     """Do what `rcnn all` does with those options, and return the model with its `metrics`."""
-    hardware = Hardware(device, precision, workers or Hardware().workers, together=True)
+    hardware = Hardware.for_a_program(device, precision, workers)
     request = Request(
         voc=(fspath(data),) if isinstance(data, str | PathLike) else tuple(map(str, data)),
         recipe=_text(recipe),

@@ -24,6 +24,7 @@ def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RCNN_GRAPHS", str(shared / "graphs"))
         patch.setenv("RCNN_RUNTIME", "torch")
+        patch.setattr(os, "fsync", lambda _: None)  # No test cuts the power.
         yield
 
 

@@ -144,6 +144,17 @@ class Project:
         self.start(*arguments, name="-clean")
         return outputs(self.root / "run-clean")
 
+    def assert_tweaks_compute(self, options, expected, workers):
+        """Each tweak adds to those before it, and the end must be that of a clean run."""
+        self.run("evaluate", *options)
+        for tweak, stages in expected.items():
+            before = contents(self.out / "results")
+            assert computed(self.run("evaluate", *sets(tweak))) == stages, tweak
+            assert contents(self.out / "results") != before, tweak
+        assert computed(self.run("evaluate")) == {}
+        clean = self.clean_outputs(*options, *sets(*expected), "--workers", workers)
+        assert outputs(self.out) == clean
+
     def assert_the_model_repeats_the_run(self, number=14, precision="auto"):
         found = Detector.load(self.out, "cpu", precision)(read_image(self.image(number)), 0)
         assert found.names and 0 < found.scores.min() <= found.scores.max() <= 1

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rcnn.arrays import Boxes, Pixels
 from rcnn.data.frames import Frame, Picture, frames_of, map_frames
 from rcnn.errors import RcnnError
@@ -14,12 +12,12 @@ from rcnn.inference.found import Found
 from rcnn.inference.model import Model, load_model, reporting_damage
 from rcnn.inference.model_folder import HEADS, PROPOSER
 from rcnn.inference.predictor import Extractor, Predictor, extractor_of
-from rcnn.inference.thresholds import Threshold, by_class
+from rcnn.inference.thresholds import Threshold, above, by_class
 from rcnn.inference.two_stream import TwoStreamExtractor
 from rcnn.modeling.features.maps import MapExtractor
 from rcnn.modeling.features.pooled import ImageMaps
 from rcnn.modeling.linear_head import LinearHead
-from rcnn.modeling.postprocessing import Scored, Sigmoids, final
+from rcnn.modeling.postprocessing import Detections, Scored, Sigmoids, final
 from rcnn.modeling.two_stream.maps import TwoStreamMaps
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import THRESHOLD
@@ -76,9 +74,8 @@ class Detector(Predictor):
 
     def _find(self, least: Mapping[str, float], frame: Frame, image: Pixels) -> Found:
         boxes, scores, classes = final(self._score(image), self.settings, self._sigmoids)
-        is_shown = scores >= np.array([*least.values()])[classes]
-        names = [self.classes[number] for number in classes[is_shown]]
-        return Found(boxes[is_shown], scores[is_shown], names).of(frame)
+        found = Detections(boxes, scores, [self.classes[number] for number in classes])
+        return Found(*above(least, found)).of(frame)
 
     def _search(self, image: Pixels) -> Boxes:
         from rcnn.proposals import propose  # Its compiler takes longer to load than an RPN.

@@ -50,5 +50,5 @@ class Predictor:
         workers: int | None = None,
     ) -> Self:
         """Open a `model/` folder, or a run directory that has one."""
-        hardware = Hardware(device, precision, workers or Hardware().workers, together=True)
+        hardware = Hardware.for_a_program(device, precision, workers)
         return cls(load_model(Path(path)), hardware)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rcnn.errors import RcnnError
+from rcnn.modeling.postprocessing import Detections
 from rcnn.settings import THRESHOLD
 from rcnn.text import class_name, some_of
 
@@ -22,3 +23,9 @@ def by_class(
             raise RcnnError(f"The threshold is a probability from 0 to 1, not {value}.")
         found[name] = value
     return found
+
+
+def above(least: Mapping[str, float], found: Detections) -> Detections:
+    """Return the detections that reach their class's threshold."""
+    index = [n for n, name in enumerate(found.names) if found.scores[n] >= least[name]]
+    return Detections(found.boxes[index], found.scores[index], [found.names[n] for n in index])

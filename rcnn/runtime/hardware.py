@@ -1,6 +1,7 @@
 """The hardware that a job runs on, which never enters a cache key."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from rcnn.errors import RcnnError
 from rcnn.runtime.parallel import usable_cores
@@ -22,3 +23,8 @@ class Hardware:
         if self.precision not in PRECISIONS or self.workers < 1:
             choices = ", ".join(PRECISIONS)
             raise RcnnError(f"Give 1 or more workers, and a precision from: {choices}.")
+
+    @classmethod
+    def for_a_program(cls, device: str, precision: str, workers: int | None) -> Self:
+        """Take the Python interface's arguments. Its caller waits for each image."""
+        return cls(device, precision, workers or usable_cores(), together=True)

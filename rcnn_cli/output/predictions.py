@@ -10,7 +10,7 @@ from rcnn.arrays import Pixels
 from rcnn.errors import RcnnError
 from rcnn.inference.drawing import draw_detections
 from rcnn.inference.model import Model
-from rcnn.inference.thresholds import by_class
+from rcnn.inference.thresholds import above, by_class
 from rcnn.modeling.postprocessing import Detections
 from rcnn.runtime.hardware import Hardware
 from rcnn.settings import THRESHOLD
@@ -47,10 +47,9 @@ def _detecting(
     detector = Detector(model, hardware)
 
     def find(image: Pixels) -> Findings:
-        boxes, scores, names = detector(image, 0)
-        index = [n for n, name in enumerate(names) if scores[n] >= least[name]]
-        shown = Detections(boxes[index], scores[index], [names[n] for n in index])
-        near_miss = f"{names[0]} {scores[0]:.2f}" if names and not index else ""
+        _, scores, names = found = detector(image, 0)
+        shown = above(least, found)
+        near_miss = f"{names[0]} {scores[0]:.2f}" if names and not shown.names else ""
         draw = partial(draw_detections, image, shown)
         return Findings(shown, {"draw": draw}, near_miss)
 

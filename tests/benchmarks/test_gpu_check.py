@@ -15,6 +15,11 @@ from rcnn.training.optimiser import Optimiser
 from tests.tiny_recipes import TINY
 
 
+@pytest.fixture(autouse=True)
+def brief_baselines(monkeypatch):
+    monkeypatch.setattr("benchmarks.gpu_check.baselines.SECONDS", 0.01)
+
+
 def test_the_command_reports_a_failed_recipe_and_goes_on(tmp_path, monkeypatch):
     unknown = {"alexnet": {"features.architecture": "no_such_network"}}
     monkeypatch.setattr(command, "SMALL", TINY._replace(stand_ins=TINY.stand_ins | unknown))
@@ -42,18 +47,14 @@ def test_auto_without_an_accelerator_fails(tmp_path, monkeypatch):
     "recipe, with_baselines",
     [("paper-rcnn", {"finetune", "extract"}), ("paper-faster", {"train", "propose", "detect"})],
 )
-def test_the_stages_that_run_the_backbone_get_baselines(
-    tmp_path, monkeypatch, recipe, with_baselines
-):
-    monkeypatch.setattr("benchmarks.gpu_check.baselines.SECONDS", 0.01)
+def test_the_stages_that_run_the_backbone_get_baselines(tmp_path, recipe, with_baselines):
     rates = time_stages(recipe, "cpu", tmp_path / "inputs", tmp_path, TINY)
     assert {name for name, r in rates.items() if r.bare_network and r.plain_loop} == with_baselines
 
 
-def test_an_accelerators_workload_suits_every_recipe_and_runs(tmp_path, monkeypatch):
+def test_an_accelerators_workload_suits_every_recipe_and_runs(tmp_path):
     for recipe in RECIPES:
         assert resolve(read_recipe(recipe) | shrunk(recipe, FULL)).propose.top == 300
-    monkeypatch.setattr("benchmarks.gpu_check.baselines.SECONDS", 0.01)
     brief = FULL._replace(train=2, test=1, steps=1)
     assert time_stages("faster", "cpu", tmp_path / "inputs", tmp_path, brief)["extract"].plain_loop
 

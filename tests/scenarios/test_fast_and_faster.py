@@ -63,23 +63,16 @@ def test_fasters_rpn_learns_and_serves_another_recipe(project, tmp_path, monkeyp
     assert "no RPN of its own" in refusal(*project.arguments("-other"), *borrowing(project.out))
 
 
-@pytest.mark.parametrize(
-    "tweak, expected",
-    [
-        ("train.seed=1", {"train": 1, "propose": 18, **AFTER}),
-        ("rpn.sizes=24,48", {"train": 1, "propose": 18, **AFTER}),
-        ("maps.short_sides=96,160", {"extract": 18, "train": 1, "propose": 18, **AFTER}),
-        ("rpn.candidates=20", {"propose": 18, **AFTER}),
-        ("propose.top=5", AFTER),
-        ("detect.per_image=2", AFTER),
-    ],
-)
-def test_a_tweak_recomputes_its_stage_and_what_follows(project, tweak, expected):
-    project.run("evaluate", *FASTER)
-    before = outputs(project.out)
-    assert computed(project.run("evaluate", *sets(tweak))) == expected
-    assert before[0] != outputs(project.out)[0]
-    assert outputs(project.out) == project.clean_outputs(*FASTER, *sets(tweak), "--workers", 1)
+def test_each_tweak_recomputes_its_stage_and_what_follows(project):
+    expected = {
+        "maps.short_sides=96,160": {"extract": 18, "train": 1, "propose": 18, **AFTER},
+        "train.seed=1": {"train": 1, "propose": 18, **AFTER},
+        "rpn.sizes=24,48": {"train": 1, "propose": 18, **AFTER},
+        "rpn.candidates=20": {"propose": 18, **AFTER},
+        "propose.top=5": AFTER,
+        "detect.per_image=2": AFTER,
+    }
+    project.assert_tweaks_compute(FASTER, expected, workers=1)
 
 
 @pytest.mark.parametrize("recipe", [FAST, [*FASTER, *sets("train.unfreeze=3")]])

@@ -18,7 +18,7 @@ from rcnn.settings.recipes import read_recipe, resolve
 from stages.advice import recall_warnings
 from stages.plan import plan
 from tests.helpers import annotation, saved
-from tests.project import computed, outputs, sets
+from tests.project import computed, sets
 from tests.project import rcnn as command
 
 MAPS = sets(
@@ -30,21 +30,15 @@ MAPS = sets(
 AFTER_EXTRACT = {"train-svm": 1, "train-bbox": 1, "detect": 6, "evaluate": 1}
 
 
-@pytest.mark.parametrize(
-    "tweak, first",
-    [
-        ("propose.seed=1", {"propose": 18}),
-        ("propose.top=20", {}),
-        ("pooling.grids=2,1", {}),
-        ("pooling.method=max", {}),
-        ("maps.short_sides=128,192", {"extract": 18}),
-    ],
-)
-def test_only_the_maps_own_settings_rerun_the_backbone(project, tweak, first):
-    assert computed(project.run("evaluate", *MAPS)) == {"extract": 18, **AFTER_EXTRACT}
-    assert computed(project.run("evaluate", *sets(tweak))) == first | AFTER_EXTRACT
-    assert computed(project.run("evaluate")) == {}
-    assert outputs(project.out) == project.clean_outputs(*MAPS, *sets(tweak), "--workers", 3)
+def test_only_the_maps_own_settings_rerun_the_backbone(project):
+    expected = {
+        "maps.short_sides=128,192": {"extract": 18, **AFTER_EXTRACT},
+        "propose.seed=1": {"propose": 18, **AFTER_EXTRACT},
+        **dict.fromkeys(
+            ["propose.top=20", "pooling.grids=2,1", "pooling.method=max"], AFTER_EXTRACT
+        ),
+    }
+    project.assert_tweaks_compute(MAPS, expected, workers=3)
 
 
 def test_status_blames_the_method_alone_and_idle_settings_are_named(project):

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 import rcnn
 import rcnn.training.two_stream.losses
+from rcnn.settings.recipes import read_recipe, resolve
 from stages.run import Run
 from tests.clusters import torchrun
 from tests.helpers import NEEDS_GPU, annotation, failing_on_call
@@ -18,9 +19,9 @@ from tests.project import FP32, computed, outputs, rcnn_json, refusal, sets, two
 AFTER = {"detect": 6, "evaluate": 1}
 
 
-@pytest.mark.parametrize("recipe", ["fast", "faster"])
-def test_it_learns_tight_boxes_and_its_model_repeats_the_run(project, recipe):
-    summary = project.run("all", *two_stream(project, recipe, "train.min_steps=120"))
+def test_fast_learns_tight_boxes_and_its_model_repeats_the_run(project):
+    """test_without_torch.py shows the same of `faster`."""
+    summary = project.run("all", *two_stream(project, "fast", "train.min_steps=120"))
     assert summary["coco"]["ap75"] > 0.25
     project.assert_the_model_repeats_the_run()
     assert computed(project.run("evaluate", *sets("detect.svd=9999,48"))) == AFTER
@@ -29,22 +30,15 @@ def test_it_learns_tight_boxes_and_its_model_repeats_the_run(project, recipe):
     project.assert_the_model_repeats_the_run()
 
 
-@pytest.mark.parametrize(
-    "tweak, expected",
-    [
-        ("fine.pixels=10000", {"extract": 18, "train": 1, "propose": 18, **AFTER}),
-        ("train.flip=false", {"train": 1, "propose": 18, **AFTER}),
-        ("rpn.nms=0.3", {"propose": 18, **AFTER}),
-        ("propose.top=5", AFTER),
-    ],
-)
-def test_a_tweak_recomputes_its_stage_and_what_follows(project, tweak, expected):
+def test_each_tweak_recomputes_its_stage_and_what_follows(project):
+    expected = {
+        "fine.pixels=10000": {"extract": 18, "train": 1, "propose": 18, **AFTER},
+        "train.flip=false": {"train": 1, "propose": 18, **AFTER},
+        "rpn.nms=0.3": {"propose": 18, **AFTER},
+        "propose.top=5": AFTER,
+    }
     options = two_stream(project, "faster", "images.detail=1")
-    project.run("evaluate", *options)
-    before = outputs(project.out)
-    assert computed(project.run("evaluate", *sets(tweak))) == expected
-    assert before[0] != outputs(project.out)[0]
-    assert outputs(project.out) == project.clean_outputs(*options, *sets(tweak), "--workers", 1)
+    project.assert_tweaks_compute(options, expected, workers=1)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(project, monkeypatch):
@@ -95,7 +89,13 @@ def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, m
         *("pooling.method=max", "maps.short_sides=96,160", "head.neck=0", "fine.backbone="),
     ],
 )
-def test_a_choice_of_the_papers_brings_the_published_head(project, tweak):
+def test_a_choice_of_the_papers_rules_out_two_streams(tweak):
+    recipe, (key, value) = read_recipe("faster"), tweak.split("=")
+    assert resolve(recipe).is_two_stream and not resolve(recipe | {key: value}).is_two_stream
+
+
+@pytest.mark.parametrize("tweak", ["rpn.schedule=alternating", "head.neck=0"])
+def test_the_recipe_then_trains_the_published_head(project, tweak):
     project.run("evaluate", *two_stream(project, "faster", "train.min_steps=2", tweak))
     assert "head.deviations" in load_file(project.out / "model" / "heads.safetensors")
     project.assert_the_model_repeats_the_run()

@@ -38,7 +38,7 @@ def test_a_published_head_on_two_layers_at_two_scales(project, monkeypatch, capl
 
 def test_two_streams(project, monkeypatch, caplog, tmp_path):
     tweaks = "train.min_steps=120", "fine.pixels=9000000", "rpn.nms=0.5"
-    project.run("detect", *two_stream(project, "faster", *tweaks))
+    assert project.run("evaluate", *two_stream(project, "faster", *tweaks))["coco"]["ap75"] > 0.25
     project.assert_the_model_repeats_the_run()
     detector, photo = Detector.load(project.out, "cpu"), read_image(project.image(14))
     predicted = predicted_without_torch(project.out, project.image(14), "numba", "scipy")

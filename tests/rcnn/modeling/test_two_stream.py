@@ -56,6 +56,8 @@ def test_pooling_is_roi_align_on_the_level_that_suits_the_box(level):
     planes = levels[level].permute(0, 3, 1, 2)
     expected = ops.roi_align(planes, [*boxes], 4, 1 / stride, sampling_ratio=1, aligned=True)
     torch.testing.assert_close(pooled, expected, atol=1e-4, rtol=0)
+    means = Levels(levels, 8).mean(boxes, grid_spots(4, 0)).flatten(0, 1)
+    torch.testing.assert_close(means, expected.mean((2, 3)), atol=1e-4, rtol=0)
 
 
 def test_giou_is_torchvisions():

@@ -55,6 +55,16 @@ class Brittle(Nested):
         return (rows * self.gains if rows.shape[0] < 10 else -rows,)
 
 
+class Choosy(Nested):
+    """Doubles the rows that start above 0, of which the example has none."""
+
+    def forward(self, rows):
+        return apart(self.doubled, rows[rows[:, 0] > 0], counted=0)
+
+    def doubled(self, rows):
+        return ((rows * self.gains).expand(2, rows.shape[0], 2).sum(0),)
+
+
 def started(kind, gains, path):
     save_file({"gains": torch.tensor(gains)}, path)
     return start(Blueprint(f"{__name__}.{kind.__name__}", (path,), {}), CPU)
@@ -69,6 +79,12 @@ def test_one_trace_serves_any_size_and_any_weights(tmp_path, monkeypatch):
     monkeypatch.delattr(Blueprint, "build")
     second = started(Nested, [3.0, -1.0], tmp_path / "weights")
     assert second.on_all_cores(rows[:2])[0].tolist() == [[-3, 2], [3, -2]]
+
+
+def test_a_trace_does_not_keep_how_little_its_example_finds(tmp_path):
+    network = started(Choosy, [1.0, 10.0], tmp_path / "weights")
+    assert type(network).__name__ == "InOnnxRuntime"
+    assert network(np.float32([[1, 2], [0, 5], [3, 4]]))[0].tolist() == [[2, 40], [6, 80]]
 
 
 def test_a_network_that_traces_wrongly_runs_in_torch(tmp_path, caplog, monkeypatch):
