@@ -102,8 +102,6 @@ def shrunk(recipe, workload):
     values |= workload.settings | workload.stand_ins.get(architecture, {})
     if settings.is_two_stream:  # an untrained head's scores are all low
         values["detect.min_probability"] = min(settings.detect.min_probability, 0.002)
-        if settings.fine.backbone == settings.features.backbone:
-            values["fine.architecture"] = values["features.architecture"]
     if settings.trains_rpn:  # its scores nearly tie too, so two devices' best few would differ
         values["propose.top"] = max(values["propose.top"], 100)
     return values

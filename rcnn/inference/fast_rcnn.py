@@ -80,7 +80,7 @@ class OnTwoStreams(Head):
         runner, found = self.load(job), []
         for view in maps.views:
             place = np.array([*maps.image_hw, view.scale])
-            found.append(runner(place, *chain(maps.semantic, *view.maps), *given))
+            found.append(runner(place, *chain(maps.semantic or (), *view.maps), *given))
         return [np.concatenate(column) for column in zip(*found, strict=True)]
 
 

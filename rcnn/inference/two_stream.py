@@ -47,17 +47,27 @@ class TwoStreamExtractor:
     def __init__(
         self, file: Path, fine: FineExtractor, settings: Settings, hardware: Hardware
     ) -> None:
-        module, layer = "rcnn.modeling.two_stream.streams.SemanticStream", settings.features.layer
-        blueprint = Blueprint(module, (file,), {"layer": layer}, settings.maps.int8)
-        self.network, self._fine = start(blueprint, hardware), fine
-        self.blueprints = blueprint, fine.blueprint
-        self._pixels = settings.maps.pixels
+        self.network, self.blueprints, self._fine = fine.network, [fine.blueprint], fine
+        self._settings = settings
+        if not settings.fine.trains:
+            module, layer = (
+                "rcnn.modeling.two_stream.streams.SemanticStream",
+                settings.features.layer,
+            )
+            self.blueprints.insert(
+                0, Blueprint(module, (file,), {"layer": layer}, settings.maps.int8)
+            )
+            self.network = start(self.blueprints[0], hardware)
 
     def __call__(self, image: Pixels) -> TwoStreamMaps:
         views, finest = self._fine(image)
-        size = semantic_size(np.array(finest.shape[:2]), self._pixels, self.network.facts["stride"])
-        _, (semantic,) = _through(self.network, finest, size, finest[..., 0].size > LARGE)
+        semantic = None if self._settings.fine.trains else self._semantic(finest)
         return TwoStreamMaps(image.shape[:2], semantic, views)
+
+    def _semantic(self, finest: Pixels) -> Quantised:
+        pixels, stride = self._settings.maps.pixels, self.network.facts["stride"]
+        size = semantic_size(np.array(finest.shape[:2]), pixels, stride)
+        return _through(self.network, finest, size, finest[..., 0].size > LARGE)[1][0]
 
 
 def _through(

@@ -33,6 +33,7 @@ class TwoStreamHead(Frozen):
         super().__init__()
         self.network, self._job = TwoStreamRCNN.from_tensors(load_file(file), settings), job
         self.stored, self.facts = (self.network,), {}
+        self._maps = MAPS - bool(self.network.neck.last_stage)  # It then takes no semantic map.
 
     def prepare_for_tracing(self, int8: bool) -> None:
         """Stand in for the layers that grow with a dataset, since a trace treats 1 specially."""
@@ -45,16 +46,16 @@ class TwoStreamHead(Frozen):
         for count, stride in zip(channels, (CELL, *STRIDES), strict=True):
             shape = *(side * CELL // stride for side in GRID_HW), count
             maps += [torch.zeros(shape, dtype=torch.int8), torch.ones(count)]
-        return torch.tensor([200, 300, 0]), *maps, *_example_proposals(self._job)
+        return torch.tensor([200, 300, 0]), *maps[-2 * self._maps :], *_example_proposals(self._job)
 
     def forward(self, place: Tensor, *inputs: Tensor) -> Tensors:
         """Take the photo's height and width and the view's scale, and then the quantised maps."""
-        (*image_hw, scale), (semantic, *fine) = place.tolist(), in_pairs(inputs[: 2 * MAPS])
-        view = View(fine, scale, is_mirrored=False)
-        maps = TwoStreamMaps(tuple(image_hw), semantic, [view])
+        (*image_hw, scale), stored = place.tolist(), in_pairs(inputs[: 2 * self._maps])
+        view = View(stored[-len(STRIDES) :], scale, is_mirrored=False)
+        maps = TwoStreamMaps(tuple(image_hw), stored[0] if self._maps == MAPS else None, [view])
         if self._job == "propose":
             return self.network.propose(maps, view)
-        return self.network(maps, view, *inputs[2 * MAPS :])
+        return self.network(maps, view, *inputs[2 * self._maps :])
 
 
 class PublishedHead(Frozen):

@@ -81,3 +81,8 @@ def on_maps(layer: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
 def on_map(layer: Callable[[Tensor], Tensor], feature_map: Tensor) -> Tensor:
     """Apply a 2D layer to one (H, W, C) map."""
     return on_maps(layer, feature_map[None])[0]
+
+
+def normalised_cells(maps: Tensor) -> Tensor:
+    """Give each cell of (..., C) maps a mean of 0 and a deviation of 1."""
+    return nn.functional.layer_norm(maps, maps.shape[-1:])

@@ -53,7 +53,7 @@ def download(name: str, section: str = "features") -> Pretrained:
     """Download a network's published weights, from timm if it has the name, else torchvision."""
     name = _qualified(name)
     try:
-        return _build(name, pretrained=True)
+        return build(name, pretrained=True)
     except Exception as error:  # Each library and HTTP client raises its own types.
         raise RcnnError(
             f"Cannot download the weights of {name}: {str(error).splitlines()[0]}\n"
@@ -70,7 +70,7 @@ def from_file(path: Path, architecture: str = "", section: str = "features") -> 
     named = architecture or metadata.get("architecture")
     for name in [_qualified(named)] if named else map(_qualified, COMMON):
         with torch.device("meta"):  # No random weights are drawn on this device.
-            empty = _build(name)
+            empty = build(name)
         if _fits(state, empty.model):
             mean, std = metadata.get("mean", empty.mean), metadata.get("std", empty.std)
             return Pretrained(_filled(empty, _without_classifier(state)), name, mean, std)
@@ -103,7 +103,8 @@ def _qualified(name: str) -> str:
     raise RcnnError(f"{name!r} is not a timm or torchvision network. Did you mean {near[0]!r}?")
 
 
-def _build(name: str, pretrained: bool = False) -> Pretrained:
+def build(name: str, pretrained: bool = False) -> Pretrained:
+    """Make the network of that qualified name, with random weights unless it is `pretrained`."""
     if name.startswith(TORCHVISION):
         weights = "DEFAULT" if pretrained else None
         model = torchvision.models.get_model(name.removeprefix(TORCHVISION), weights=weights)
@@ -120,7 +121,7 @@ def _filled(empty: Pretrained, state: dict[str, Tensor]) -> nn.Module:
     model, stored = empty.model, empty.model.state_dict()
     loose = (value for module in model.modules() for value in vars(module).values())
     if dict(model.named_buffers()).keys() - stored.keys() or any(map(torch.is_tensor, loose)):
-        model = _build(empty.architecture).model  # It computes tensors that no file holds.
+        model = build(empty.architecture).model  # It computes tensors that no file holds.
     tensors = {key: torch.zeros(each.shape, dtype=each.dtype) for key, each in stored.items()}
     for key, values in state.items():
         tensors[key].copy_(values)

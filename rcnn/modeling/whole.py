@@ -28,7 +28,7 @@ class WholeDetector(Frozen):
     def __init__(
         self, parts: Sequence[Frozen], settings: Settings, sigmoids: Sigmoids | None
     ) -> None:
-        """The `parts` are the backbone, any fine backbone, and the heads."""
+        """The `parts` are its one or two backbones, the fine one last, and then the heads."""
         super().__init__()
         self.parts, self.stored, self.facts = tuple(parts), (), {}
         self._settings, self._sigmoids = settings, sigmoids
@@ -45,11 +45,12 @@ class WholeDetector(Frozen):
         return boxes, scores.float(), classes.long()
 
     def _on_two_streams(self, image: Tensor, image_hw: Tensor) -> tuple:
-        (semantic, fine, heads), settings = self.parts, self._settings
+        (*semantic, fine, heads), settings = self.parts, self._settings
         sizes = fine_sizes(image_hw, settings.fine)
-        finest = resized(image[None], sizes[0])
-        size = semantic_size(sizes[0], settings.maps.pixels, semantic.facts["stride"])
-        _, *semantic_map = apart(semantic, finest, size)
+        finest, semantic_map = resized(image[None], sizes[0]), list[Tensor]()
+        if semantic:
+            size = semantic_size(sizes[0], settings.maps.pixels, semantic[0].facts["stride"])
+            _, *semantic_map = apart(semantic[0], finest, size)
 
         def at_scale(scale: Tensor) -> Tensors:
             _, *fine_maps = apart(fine, finest, sizes[scale][0])

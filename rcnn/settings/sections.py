@@ -164,6 +164,7 @@ class Fine(Section):
         "An image is enlarged to at most this many times its area, or half as many megapixels.",
     )
     width: AtLeastOne = setting(32, "Channels of the pyramid in which the two streams merge.")
+    trains: bool = setting(False, "Train its last stage, in place of running `features.backbone`.")
 
 
 class Pooling(Section):

@@ -79,7 +79,7 @@ class StreamMaps(Step):
     settings: Settings
     semantic: Weights
     fine: Weights
-    reads = "features.method", "features.layer", "maps.pixels", "maps.int8", *FINE
+    reads = "features.method", "features.layer", "maps.pixels", "maps.int8", "fine.trains", *FINE
     files, per_image, spare_threads = ("stream-maps.h5",), True, 2
     sources, runs_network = (PIXELS,), True
     check = deferred("stages.extract.two_stream.extractor")

@@ -79,8 +79,9 @@ def estimate(step: StreamMaps, context: Context, samples: list[Sample]) -> Cost:
     whole_hw = fine_sizes(np.array(image.shape[:2]), step.settings.fine)[0]
     share = math.prod(maps.views[0].input_hw) / math.prod(whole_hw)
     fine = sum(each.values.nbytes for each in _by_name(maps.views).values())
+    semantic = maps.semantic.values.nbytes if maps.semantic else 0
     side_by_side = context.hardware.workers if extract.network.on_cpu else 1
-    cost = Cost(seconds / side_by_side, maps.semantic.values.nbytes + 2 * fine)
+    cost = Cost(seconds / side_by_side, semantic + 2 * fine)
     return cost.times(len(samples) / share)
 
 
@@ -98,7 +99,7 @@ def training_reader(maps: TrainingMaps, context: Context) -> Callable[[Sample], 
 def read_stream_maps(path: str) -> TwoStreamMaps:
     """Map the file into memory, so that cutting a window reads no more than that window."""
     maps = _mapped(path)
-    return TwoStreamMaps(_layout(path)[1], maps["semantic"], _views(maps, False))
+    return TwoStreamMaps(_layout(path)[1], maps.get("semantic"), _views(maps, False))
 
 
 def _by_name(views: Sequence[View]) -> dict[str, Quantised]:
@@ -112,7 +113,7 @@ def _views(maps: dict[str, Quantised], is_mirrored: bool) -> list[View]:
 
 
 def _maps_bytes(maps: TwoStreamMaps, attributes: dict[str, Any]) -> bytes:
-    named = {"semantic": maps.semantic} | _by_name(maps.views)
+    named = ({"semantic": maps.semantic} if maps.semantic else {}) | _by_name(maps.views)
     return _file_bytes(named, attributes | {"image_hw": maps.image_hw})
 
 

@@ -15,7 +15,7 @@ from stages.train.steps import TrainNetwork, TwoStreamTraining
 
 IDLE = (
     *("maps.long_side", "head.shared_boxes", "head.targets", "train.background_overlap"),
-    *("train.pretrained_factor", "rpn.sizes", "rpn.ratios", "rpn.ignore_border", "rpn.anchors"),
+    *("rpn.sizes", "rpn.ratios", "rpn.ignore_border", "rpn.anchors"),
     *("rpn.positive_overlap", "rpn.negative_overlap", "rpn.min_side", "rpn.candidates"),
     "rpn.train_*",
 )
@@ -24,7 +24,9 @@ IDLE = (
 def parts(settings: Settings) -> Parts:
     """Plan the training on given proposals, or else together with an RPN."""
     own = settings.without(*IDLE, *() if settings.trains_rpn else ("rpn.*",))
-    semantic, fine = PretrainedBackbone.of(own), FineBackbone.of(own)
+    own = own.without("maps.int8" if own.fine.trains else "train.pretrained_factor")
+    fine = FineBackbone.of(own)
+    semantic = fine if own.fine.trains else PretrainedBackbone.of(own)
     maps = StreamMaps(own, semantic, fine)
     mirrored = MirroredViews(own, fine) if own.train.flip else None
     extract = Stage("extract", [maps, *filter(None, [mirrored])])

@@ -10,6 +10,7 @@ from rcnn.modeling import weights
 from rcnn.modeling.backbones import with_fully_connected
 from rcnn.modeling.build_fast_rcnn import from_tensors, measure
 from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.modeling.two_stream.last_stage import LastStage
 from rcnn.settings.learning import Learning
 from rcnn.training.fast_rcnn import FastRCNNTask, Phase
 from rcnn.training.finetuning import OnMaps, OnWarps
@@ -102,7 +103,8 @@ def two_stream_task(
     """Return the task, and the section of the settings that drives its optimiser."""
     train, classes = own.settings.train, len(context.data.classes)
     examples = _examples(step, context, train.difficult)
-    return TwoStreamTask(examples, classes, own.settings, has_rpn=not step.proposals), train
+    last_stage = LastStage(pretrained()) if own.settings.fine.trains else None
+    return TwoStreamTask(examples, classes, own.settings, not step.proposals, last_stage), train
 
 
 def _examples(step: TrainNetwork, context: Context, difficult: bool = True) -> list[Example]:

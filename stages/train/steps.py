@@ -76,7 +76,7 @@ class TwoStreamTraining(Record):
     """The task of `fast` and `faster`."""
 
     settings: Settings
-    reads = *ARCHITECTURE, "head.*", "train.*", "rpn.schedule", "maps.short_sides"
+    reads = *ARCHITECTURE, "head.*", "train.*", "rpn.schedule", "maps.short_sides", "fine.trains"
     make = deferred("stages.train.networks.two_stream_task")
 
 

@@ -3,13 +3,22 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.numpy import load_file
 
 import rcnn
 import rcnn.training.two_stream.losses
+from rcnn.inference.model import load_model
+from rcnn.modeling import weights
+from rcnn.modeling.frozen_heads import TwoStreamHead
+from rcnn.modeling.two_stream.last_stage import LastStage
+from rcnn.modeling.two_stream.streams import FineStream
+from rcnn.modeling.whole import WholeDetector
+from rcnn.ops.boxes import iou
 from rcnn.settings.recipes import read_recipe, resolve
 from stages.run import Run
 from tests.clusters import torchrun
@@ -28,6 +37,38 @@ def test_fast_learns_tight_boxes_and_its_model_repeats_the_run(project):
     tensors = load_file(project.out / "model" / "heads.safetensors")
     assert {"head.hidden.0.weight", "head.hidden.1.0.weight"} <= tensors.keys()
     project.assert_the_model_repeats_the_run()
+
+
+def test_mobile_trains_the_last_stage_in_place_of_a_second_backbone(project):
+    project.run("evaluate", *two_stream(project, "faster-mobile", "detect.min_probability=0.002"))
+    project.assert_the_model_repeats_the_run()
+    with h5py.File(min(project.cache.glob("stream-maps/*/*"))) as file:
+        assert [*file] == ["fine-0-16", "fine-0-4", "fine-0-8"]
+    before = load_file(project.root / "tiny.safetensors")
+    after = load_file(project.out / "model" / "heads.safetensors")
+    for name, has_moved in (("conv2.weight", True), ("bn2.running_var", False)):
+        old, new = (
+            before[f"layer4.0.{name}"],
+            after[f"neck.last_stage.layers.test_resnet.0.0.{name}"],
+        )
+        assert (old != new).any() == has_moved and abs(old - new).max() < 0.01
+
+    # This is the module that `export` traces.
+    model, image = load_model(project.out), rcnn.read_image(project.image(14))
+    fine = FineStream(model.folder / "fine-backbone.safetensors")
+    heads = TwoStreamHead(model.folder / "heads.safetensors", model.settings, "detect")
+    with torch.no_grad():
+        boxes, _, _ = WholeDetector([fine, heads], model.settings, None)(torch.tensor(image))
+    expected = rcnn.Detector.load(project.out, "cpu", "fp32")(image, 0).boxes
+    assert (iou(expected, boxes.numpy()).max(1) > 0.95).mean() > 0.8
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_resnet", "test_convnext"])
+def test_the_last_stage_goes_on_from_the_map_at_16_as_the_backbone_does(name):
+    pretrained, images = weights.build(name), torch.randn(2, 3, 80, 96)
+    at_16, at_32 = pretrained.model.forward_intermediates(images, 2, intermediates_only=True)
+    expected = torch.layer_norm(at_32.permute(0, 2, 3, 1), at_32.shape[1:2])
+    torch.testing.assert_close(LastStage(pretrained).train()(at_16.permute(0, 2, 3, 1)), expected)
 
 
 def test_each_tweak_recomputes_its_stage_and_what_follows(project):

@@ -74,7 +74,7 @@ class TwoStreamMaps(NamedTuple):
     """An image's one semantic map and its views, all of which cover the image exactly."""
 
     image_hw: tuple[int, ...]
-    semantic: Quantised
+    semantic: Quantised | None  # With `fine.trains`, each view's coarsest map serves for it.
     views: Sequence[View]
 
     def with_views(self, more: Sequence[View]) -> Self:

@@ -1,14 +1,17 @@
 """The neck, which merges the two streams into the pyramids that the RPN and the heads share."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rcnn.modeling.backbones import Dropout, no_dropout
 from rcnn.modeling.layers import on_maps
 from rcnn.modeling.neck import residual_block
+from rcnn.modeling.two_stream.last_stage import LastStage
 from rcnn.modeling.two_stream.maps import CELL, STRIDES
 from rcnn.modeling.two_stream.windows import Windows
 from rcnn.ops.level_pooling import Levels, halvings
@@ -50,10 +53,18 @@ class Standardise(nn.Module):
 class TwoStreamNeck(nn.Module):
     """Joins the streams at a stride of 16, and passes that down to 8, where the finer maps join."""
 
-    def __init__(self, channels: Sequence[int], wide: int, narrow: int, blocks: int) -> None:
+    def __init__(
+        self,
+        channels: Sequence[int],
+        wide: int,
+        narrow: int,
+        blocks: int,
+        last_stage: LastStage | None,
+    ) -> None:
         """Take the `channels` of the semantic map, and then of each fine one."""
         super().__init__()
         semantic, at_4, at_8, at_16 = channels
+        self.last_stage, semantic = last_stage, last_stage.channels if last_stage else semantic
         self.standardise = nn.ModuleList(map(Standardise, channels[1:]))
         self.from_semantic, self.from_16 = nn.Linear(semantic, wide), nn.Linear(at_16, wide)
         self.blocks = nn.ModuleList(residual_block(wide) for _ in range(blocks))
@@ -67,9 +78,16 @@ class TwoStreamNeck(nn.Module):
             assert isinstance(layer, Standardise)
             layer.fit(sample)
 
-    def forward(self, windows: Windows) -> Pyramids:
+    def forward(self, windows: Windows, drop_channels: Dropout = no_dropout) -> Pyramids:
         at_4, at_8, at_16 = (f(m) for f, m in zip(self.standardise, windows.fine, strict=True))
-        wide = self.from_semantic(windows.semantic) + self.from_16(at_16)
+        semantic = drop_channels(windows.semantic)
+        if self.last_stage:
+            deep = self.from_semantic(drop_channels(self.last_stage(windows.fine[-1])))
+            resize = partial(functional.interpolate, size=at_16.shape[1:3], mode="bilinear")
+            wide = on_maps(resize, deep)
+        else:
+            wide = self.from_semantic(semantic)
+        wide = wide + self.from_16(at_16)
         for block in self.blocks:
             wide = wide + block(wide)
         merged = on_maps(_doubled, self.narrow(wide))
@@ -79,7 +97,7 @@ class TwoStreamNeck(nn.Module):
             maps,
             Levels(maps, STRIDES[1]),
             Levels(halvings(wide, LEVELS - 1), CELL),
-            Levels(halvings(windows.semantic, LEVELS), CELL),
+            Levels(halvings(semantic, LEVELS), CELL),
             Levels(halvings(at_4, LEVELS), STRIDES[0]),
             windows.sizes,
         )

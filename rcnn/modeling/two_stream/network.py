@@ -14,6 +14,7 @@ from rcnn.modeling.build_fast_rcnn import load_trained
 from rcnn.modeling.two_stream.box_head import TwoStreamBoxHead, appearance
 from rcnn.modeling.two_stream.edge_head import EdgeHead
 from rcnn.modeling.two_stream.gate import Gate
+from rcnn.modeling.two_stream.last_stage import LastStage
 from rcnn.modeling.two_stream.maps import CELL, STRIDES, TwoStreamMaps, View
 from rcnn.modeling.two_stream.neck import Pyramids, TwoStreamNeck
 from rcnn.modeling.two_stream.rpn import CentreRPN
@@ -52,13 +53,19 @@ class TwoStreamRCNN(nn.Module):
     """A neck, perhaps an RPN, a box head, an edge head and a gate."""
 
     def __init__(
-        self, channels: Sequence[int], classes: int, width: int, settings: Settings, has_rpn: bool
+        self,
+        channels: Sequence[int],
+        classes: int,
+        width: int,
+        settings: Settings,
+        has_rpn: bool,
+        last_stage: LastStage | None = None,
     ) -> None:
         """Take the `channels` of the semantic map, and then of each fine one."""
         super().__init__()
         self.settings, head, narrow = settings, settings.head, settings.fine.width
         self.register_buffer("sizes", torch.tensor([*channels, classes, width]))
-        self.neck = TwoStreamNeck(channels, head.neck, narrow, head.blocks)
+        self.neck = TwoStreamNeck(channels, head.neck, narrow, head.blocks, last_stage)
         self.rpn = CentreRPN(narrow, settings.rpn.width) if has_rpn else None
         self.head = TwoStreamBoxHead(channels[0], classes, width, settings)
         self.edges = EdgeHead(narrow + channels[1])
@@ -68,8 +75,9 @@ class TwoStreamRCNN(nn.Module):
     @classmethod
     def from_tensors(cls, tensors: dict[str, Array], settings: Settings) -> Self:
         *channels, classes, width = tensors["sizes"].tolist()
+        has_rpn, last_stage = "rpn.hidden.bias" in tensors, LastStage.named_by(tensors)
         with torch.device("meta"):
-            network = cls(channels, classes, width, settings, "rpn.hidden.bias" in tensors)
+            network = cls(channels, classes, width, settings, has_rpn, last_stage)
             network.gate = Gate(*tensors["gate.prototypes"].shape)
         return load_trained(network, network.head.hidden, tensors)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rcnn.modeling.frozen_backbone import FrozenBackbone
+from rcnn.modeling.layers import normalised_cells
 from rcnn.modeling.two_stream.maps import STRIDES
 from rcnn.ops.images import Normaliser
 from rcnn.ops.tensor_resizing import resized
@@ -81,7 +82,7 @@ class SemanticStream(Stream):
 
     def maps(self, inputs: Tensor) -> Sequence[Tensor]:
         cells = self.backbone.maps(inputs, [self._layer])[0].permute(0, 2, 3, 1)
-        return [functional.layer_norm(cells, cells.shape[3:]).permute(0, 3, 1, 2)]
+        return [normalised_cells(cells).permute(0, 3, 1, 2)]
 
 
 class FineStream(Stream):

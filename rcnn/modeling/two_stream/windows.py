@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rcnn.arrays import Values, constant, library_of
+from rcnn.modeling.layers import normalised_cells
 from rcnn.modeling.two_stream.maps import (
     CELL,
     MOST_SIDE,
@@ -39,6 +40,8 @@ class Window(NamedTuple):
     def semantic(self) -> Tensor:
         """Return its (H, W, C) semantic map, at a stride of `CELL` and mirrored if its view is."""
         stored, (left, top, right, bottom) = self.maps.semantic, self.tile.whole
+        if stored is None:
+            return normalised_cells(self.view.maps[-1].floats(slices(self.tile.whole)))
         (height, width), (old_height, old_width, _) = self.view.grid_hw, stored.values.shape
         if self.view.is_mirrored:
             left, right = width - right, width - left

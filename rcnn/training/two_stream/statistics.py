@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rcnn.arrays import Array
 from rcnn.data.labels import Objects
+from rcnn.modeling.layers import normalised_cells
 from rcnn.modeling.two_stream.box_head import appearance
 from rcnn.modeling.two_stream.maps import CELL, TwoStreamMaps
 from rcnn.modeling.two_stream.neck import LEVELS
@@ -54,7 +55,8 @@ def prototypes(examples: Sequence[Example], objects: Sequence[Objects]) -> tuple
 
 
 def _appearances(maps: TwoStreamMaps, boxes: Array) -> Tensor:
-    semantic = maps.semantic.floats()
+    stored, coarsest = maps.semantic, maps.views[0].maps[-1]
+    semantic = stored.floats() if stored else normalised_cells(coarsest.floats())
     placed = scaled(boxes, maps.image_hw, (len(semantic) * CELL, semantic.shape[1] * CELL))
     levels = Levels(halvings(semantic[None], LEVELS), CELL)
     return appearance(levels, torch.from_numpy(placed)[None])[0]

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from rcnn.modeling.layers import SeededDropout, seeded
+from rcnn.modeling.two_stream.last_stage import LastStage
 from rcnn.modeling.two_stream.network import TwoStreamRCNN, clipped
 from rcnn.modeling.two_stream.windows import Windows
 from rcnn.settings import Settings
@@ -35,7 +36,12 @@ class TwoStreamTask:
     """A step takes one window from each of `train.images` images."""
 
     def __init__(
-        self, examples: Sequence[Example], classes: int, settings: Settings, has_rpn: bool
+        self,
+        examples: Sequence[Example],
+        classes: int,
+        settings: Settings,
+        has_rpn: bool,
+        last_stage: LastStage | None = None,
     ) -> None:
         self._train = train = settings.train
         objects, self._examples = [example.objects() for example in examples], repeated(examples)
@@ -49,13 +55,15 @@ class TwoStreamTask:
         appearances, images = statistics.prototypes(examples, objects)
         channels = [each.shape[1] for each in (appearances, *cells)]
         with seeded(train.seed):
-            self._layers = TwoStreamRCNN(channels, classes, settings.head.width, settings, has_rpn)
+            self._layers = TwoStreamRCNN(
+                channels, classes, settings.head.width, settings, has_rpn, last_stage
+            )
         self._layers.gate.fit(appearances, images)
         self._layers.neck.fit(cells)
         self.network: nn.Module = self._layers
 
     def pretrained(self) -> Iterable[nn.Parameter]:
-        return ()
+        return own.parameters() if (own := self._layers.neck.last_stage) else ()
 
     def new_layers(self) -> dict[str, Tensor]:
         return self._layers.state_dict()
@@ -85,10 +93,10 @@ class TwoStreamTask:
     def losses(self, inputs: Inputs, device: torch.device) -> dict[str, Tensor]:
         layers, train, targets = self._layers, self._train, inputs.targets.to(device)
         dropout = SeededDropout(train.dropout, inputs.random, device)
-        windows = inputs.windows.to(device)
         # Whole channels drop out of each window, or the network would learn its images by heart.
-        kept = dropout(torch.ones_like(windows.semantic[:, :1, :1]))
-        pyramids = layers.neck(windows._replace(semantic=windows.semantic * kept))
+        pyramids = layers.neck(
+            inputs.windows.to(device), lambda maps: maps * dropout(torch.ones_like(maps[:, :1, :1]))
+        )
         regions, found = targets.regions, dict[str, Tensor]()
         if layers.rpn:  # The box head takes its sample of the guesses as constants.
             found |= losses.rpn_losses(guesses := layers.rpn(pyramids.maps), targets)
