@@ -13,8 +13,7 @@ from rcnn.modeling import weights
 from rcnn.modeling.backbones import Backbone, adapt, with_fully_connected
 from rcnn.ops.adaptive_pooling import adaptive_average
 from rcnn.runtime.frozen import Frozen
-from rcnn.runtime.fusion import fuse
-from rcnn.runtime.int8 import quantise
+from rcnn.runtime.int8 import quantise, quicken
 from rcnn.runtime.tracing import Tensors
 
 
@@ -67,7 +66,7 @@ class FrozenBackbone(Frozen):
             quantise(part)
             self.facts["int8"] = True
         if "int8" in self.facts:
-            fuse(self.backbone)
+            quicken(self.backbone)
 
     def noise(self, height: int, width: int) -> Tensor:
         """Return an (H, W, 3) image of random bytes."""
