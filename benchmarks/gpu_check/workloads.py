@@ -102,6 +102,8 @@ def shrunk(recipe, workload):
     values |= workload.settings | workload.stand_ins.get(architecture, {})
     if settings.is_two_stream:  # an untrained head's scores are all low
         values["detect.min_probability"] = min(settings.detect.min_probability, 0.002)
+        if settings.fine.trains:  # It is then the model's only backbone.
+            values["features.architecture"] = values["fine.architecture"]
     if settings.trains_rpn:  # its scores nearly tie too, so two devices' best few would differ
         values["propose.top"] = max(values["propose.top"], 100)
     return values

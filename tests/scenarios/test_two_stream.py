@@ -40,7 +40,7 @@ def test_fast_learns_tight_boxes_and_its_model_repeats_the_run(project):
 
 
 def test_mobile_trains_the_last_stage_in_place_of_a_second_backbone(project):
-    project.run("evaluate", *two_stream(project, "faster-mobile", "detect.min_probability=0.002"))
+    project.run("all", *two_stream(project, "faster-mobile", "detect.min_probability=0.002"))
     project.assert_the_model_repeats_the_run()
     with h5py.File(min(project.cache.glob("stream-maps/*/*"))) as file:
         assert [*file] == ["fine-0-16", "fine-0-4", "fine-0-8"]

@@ -127,6 +127,11 @@ def _for_background(settings: Settings) -> tuple[str, str]:
 
 
 def _for_confusion(settings: Settings) -> tuple[str, str]:
+    if "fine.trains" in settings and settings.fine.trains:
+        return (
+            "A transformer tells classes apart better, at fewer frames a second",
+            "--recipe faster",
+        )
     backbone = settings.features.backbone
     if backbone.startswith("vit_small_patch14_dinov2") and not names_a_file(
         "features.backbone", backbone
