@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from functools import cached_property, partial
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import cv2
@@ -41,6 +41,15 @@ def medians(rounds=ROUNDS, **sides):
     """Each side returns its seconds."""
     times = [[side() for side in sides.values()] for _ in range(rounds)]
     return dict(zip(sides, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def shares(bare, other, rounds=5):
+    """The other's rate as a share of the bare graph's, which runs just before and after it."""
+    bares, others = [bare()], []
+    for _ in range(rounds):
+        others.append(other())
+        bares.append(bare())
+    return [sum(both) / 2 / each for both, each in zip(pairwise(bares), others, strict=True)]
 
 
 def session(file, cores):
@@ -111,19 +120,24 @@ class Measures:
 
         for name, source, pictures in (("folder", folder, photos), ("video", video, frames)):
             run_apart = partial(thread_map, partial(run_session, apart), pictures, cores)
-            times = medians(
-                apart=partial(timed, lambda run=run_apart: list(run())),
-                together=lambda own=pictures: (
+            layouts = {
+                "apart": partial(timed, lambda run=run_apart: list(run())),
+                "together": lambda own=pictures: (
                     count * seconds_each(partial(run_session, together), own[::4])
                 ),
-                predict=partial(command, source),
-                draw=partial(command, source, "--draw", self.scratch / "drawn"),
-                stream=partial(timed, lambda own=source: list(detector.stream(own))),
-            )
-            bare = min(times.pop("apart"), times.pop("together"))
-            yield f"The bare graph, {name}", f"{count / bare:.2f} a second", ""
-            for way, seconds in times.items():
-                yield f"`{way}`, {name}", f"{count / seconds:.2f} a second", f"{bare / seconds:.0%}"
+            }
+            times = medians(**layouts)
+            bare = layouts[min(times, key=times.get)]
+            yield f"The bare graph, {name}", f"{count / min(times.values()):.2f} a second", ""
+            ways = {
+                "predict": partial(command, source),
+                "draw": partial(command, source, "--draw", self.scratch / "drawn"),
+                "stream": partial(timed, lambda own=source: list(detector.stream(own))),
+            }
+            for way, run in ways.items():
+                found = shares(bare, run)
+                span = f"{min(found):.0%} to {max(found):.0%}"
+                yield f"`{way}`, {name}", f"{statistics.median(found):.0%}", span
 
     def peer(self):
         """Ours resizes and suppresses too. The peer gets its input ready made, and does no NMS."""
