@@ -3,11 +3,13 @@
 import json
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.datasets import get_example
 
 from rcnn.arrays import Array
 from rcnn.runtime.hardware import Hardware
@@ -26,6 +28,7 @@ class InOnnxRuntime(Runner):
     """
 
     def __init__(self, graph: bytes, hardware: Hardware) -> None:
+        _flush_denormals()
         self._thread = threading.local()
         super().__init__(*cpu_threads(hardware, partial(setattr, self._thread, "cores")))
         self._graph, self._all_cores = graph, hardware.workers
@@ -65,6 +68,12 @@ class InOnnxRuntime(Runner):
                     open_session, self._graph, cores
                 )
             return self._sessions[cores]
+
+
+@cache
+def _flush_denormals() -> None:
+    """The runtime sets this on the thread of its first session, and later threads inherit it."""
+    open_session(Path(get_example("sigmoid.onnx")).read_bytes(), 1)
 
 
 def open_session(graph: bytes, cores: int, **choices: Any) -> Any:

@@ -52,7 +52,7 @@ def apart(method: Callable[..., Tensors], *inputs: Any, counted: int | None = No
     must therefore read no tensors but its inputs and its module's weights.
 
     `counted` is any axis of the first input whose length depends on what the network finds. A trial
-    run may find too little to trace with.
+    run may find too little to trace with, so zeros of a sufficient length stand in for that input.
     """
     if tracing.results is not None:
         number = list(tracing.results).index(method)

@@ -42,6 +42,12 @@ def _of_fast_rcnn(settings: Settings) -> Iterator[str]:
         yield "head.method=fast-rcnn reads features.layer=pool4, pool5, pool4+pool5 or fc7"
     if settings.finetune.enabled:
         yield "Fast R-CNN trains its backbone by train.unfreeze, not finetune.enabled"
+    if settings.fine.trains and not settings.is_two_stream:
+        choices = " and ".join(settings.published_choices() or ["fine.backbone"])
+        yield (
+            f"Because of {choices} there is no fine stream to train. "
+            "Set fine.trains=false, and choose a features.backbone"
+        )
     if settings.trains_rpn and settings.rpn.schedule == "joint" and head.targets == "measured":
         yield "With an RPN, head.targets=measured needs rpn.schedule=alternating"
 

@@ -148,7 +148,7 @@ class Maps(Section):
     )
     short_sides: Numbers = setting((), "Scales, as lengths of the shorter side: `480,576,688`.")
     long_side: Count = setting(0, "A limit on the longer side at any scale; 0 for none.")
-    int8: bool = setting(False, "On a CPU, run a frozen ViT's linear layers in 8-bit integers.")
+    int8: bool = setting(False, "On a CPU, run most of a frozen ViT's products in 8-bit integers.")
 
 
 class Fine(Section):
@@ -164,7 +164,9 @@ class Fine(Section):
         "An image is enlarged to at most this many times its area, or half as many megapixels.",
     )
     width: AtLeastOne = setting(32, "Channels of the pyramid in which the two streams merge.")
-    trains: bool = setting(False, "Train its last stage, in place of running `features.backbone`.")
+    trains: bool = setting(
+        False, "Train the last stage of `fine.backbone`, and run no `features.backbone`."
+    )
 
 
 class Pooling(Section):

@@ -87,6 +87,13 @@ class StreamMaps(Step):
     estimate = deferred("stages.extract.two_stream.estimate")
     reader = deferred("stages.extract.two_stream.reader")
 
+    @classmethod
+    def of(cls, settings: Settings, semantic: Weights, fine: Weights) -> Self:
+        """Leave the semantic stream out of the key where there is none."""
+        if settings.fine.trains:
+            return cls(settings.without("features.layer", "maps.pixels", "maps.int8"), fine, fine)
+        return cls(settings, semantic, fine)
+
 
 class MirroredViews(Step):
     """The fine maps of a training image's mirror image."""

@@ -87,6 +87,8 @@ def plan(chosen: Settings, detail: int = 1, recipe: str = "") -> Plan:
 
 def why_idle(settings: Settings, key: str) -> str:
     """Name the one or two choices that leave a setting unread, by planning with other choices."""
+    if settings.fine.trains and key in plan(settings.with_value("fine.trains", False)).in_force:
+        return f"fine.trains=true, which runs only fine.backbone={settings.fine.backbone}"
     if settings.is_two_stream and key in plan(settings.with_value("fine.backbone", "")).in_force:
         return f"fine.backbone={settings.fine.backbone}"
     now, switches = settings.flat(), (k for k in FIELDS if k.endswith((".method", ".enabled")))

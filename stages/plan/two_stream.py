@@ -24,10 +24,9 @@ IDLE = (
 def parts(settings: Settings) -> Parts:
     """Plan the training on given proposals, or else together with an RPN."""
     own = settings.without(*IDLE, *() if settings.trains_rpn else ("rpn.*",))
-    own = own.without("maps.int8" if own.fine.trains else "train.pretrained_factor")
-    fine = FineBackbone.of(own)
-    semantic = fine if own.fine.trains else PretrainedBackbone.of(own)
-    maps = StreamMaps(own, semantic, fine)
+    own = own if own.fine.trains else own.without("train.pretrained_factor")
+    maps = StreamMaps.of(own, PretrainedBackbone.of(own), FineBackbone.of(own))
+    semantic, fine = maps.semantic, maps.fine
     mirrored = MirroredViews(own, fine) if own.train.flip else None
     extract = Stage("extract", [maps, *filter(None, [mirrored])])
     stages, given = [extract], None

@@ -34,7 +34,7 @@ def borrowed_finder(method: BorrowedRpn, context: Context) -> Callable[[Sample],
     weights, fine = (_stored_weights(folder / name) for name in (BACKBONE, FINE_BACKBONE))
     their_maps: FeatureMaps | StreamMaps = FeatureMaps(WholeImages.of(model.settings, weights))
     if model.settings.is_two_stream:
-        their_maps = StreamMaps(model.settings, weights, fine)
+        their_maps = StreamMaps.of(model.settings, weights, fine)
     read = their_maps.reader(context)
     rpn = open_head(folder / HEADS, model.settings, context.hardware)
 

@@ -20,6 +20,7 @@ from rcnn.modeling.two_stream.streams import FineStream
 from rcnn.modeling.whole import WholeDetector
 from rcnn.ops.boxes import iou
 from rcnn.settings.recipes import read_recipe, resolve
+from stages.plan import why_idle
 from stages.run import Run
 from tests.clusters import torchrun
 from tests.helpers import NEEDS_GPU, annotation, failing_on_call
@@ -61,6 +62,13 @@ def test_mobile_trains_the_last_stage_in_place_of_a_second_backbone(project):
         boxes, _, _ = WholeDetector([fine, heads], model.settings, None)(torch.tensor(image))
     expected = rcnn.Detector.load(project.out, "cpu", "fp32")(image, 0).boxes
     assert (iou(expected, boxes.numpy()).max(1) > 0.95).mean() > 0.8
+
+
+def test_mobile_names_what_rules_out_a_second_backbone_or_its_own_training():
+    recipe = read_recipe("faster-mobile")
+    assert why_idle(resolve(recipe), "features.backbone").startswith("fine.trains=true")
+    with pytest.raises(rcnn.RcnnError, match=r"train\.unfreeze there is no fine stream"):
+        resolve(recipe | {"train.unfreeze": 1})
 
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_resnet", "test_convnext"])
@@ -112,8 +120,11 @@ def test_two_ranks_learn_what_one_process_does(project):
     assert shared["reports"]["train"] == pytest.approx(alone["reports"]["train"], rel=1e-3)
 
 
-def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, monkeypatch):
-    own = rcnn_json(*project.arguments("-rpn"), "--cache", project.cache, *two_stream(project))
+@pytest.mark.parametrize("recipe", ["faster", "faster-mobile"])
+def test_its_rpn_serves_another_recipe_from_the_cached_maps(project, tmp_path, monkeypatch, recipe):
+    own = rcnn_json(
+        *project.arguments("-rpn"), "--cache", project.cache, *two_stream(project, recipe)
+    )
     lender = shutil.copytree(f"{project.out}-rpn/model", tmp_path / "lender")
     with monkeypatch.context() as patch:
         patch.delattr("rcnn.inference.two_stream.TwoStreamExtractor.__call__")

@@ -1,10 +1,12 @@
 """Tracing a network, storing its graph and running it, on networks that are quick to trace."""
 
 import os
+import platform
 import subprocess
 import sys
 
 import numpy as np
+import onnx.parser
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -116,6 +118,19 @@ def test_the_runtime_leaves_no_telemetry_files(tmp_path):
     home = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path))
     subprocess.check_call([sys.executable, "-c", program], env=own | home)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the runtime flushes only on x86")
+def test_a_graph_that_opens_in_the_background_flushes_denormals():
+    square = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float x) => (float y) { y = Mul(x, x) }'
+    )
+    program = (
+        "import sys, numpy; from rcnn.runtime.in_onnx_runtime import Hardware, InOnnxRuntime; "
+        "network = InOnnxRuntime(sys.stdin.buffer.read(), Hardware()); "
+        "assert network(numpy.float32(1e-20))[0].view('int32') == 0"
+    )
+    subprocess.run([sys.executable, "-c", program], input=square.SerializeToString(), check=True)
 
 
 def test_a_quantised_vit_gives_nearly_the_map_that_torch_does(tmp_path, monkeypatch):
