@@ -78,7 +78,7 @@ def steps(run):
         model.eval()
         their_inference = seconds_each(lambda sample: model([as_tensor(sample.read())]), samples)
 
-    pretrained = weights._build("resnet18")
+    pretrained = weights.build("resnet18")
     examples = [Example(s.id, s.read, partial(objects, s), None) for s in samples]
     task = FastRCNNTask(
         pretrained, examples, len(run.data.classes), settings, Phase(rpn=True), True

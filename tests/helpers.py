@@ -23,7 +23,7 @@ NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def seeded_network(name):
     """Random weights, with batch norms that do not fold to nothing."""
     torch.manual_seed(0)
-    pretrained = weights._build(weights._qualified(name))
+    pretrained = weights.build(weights._qualified(name))
     for module in pretrained.model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             for tensor in (module.weight, module.running_var):

@@ -91,7 +91,7 @@ class StreamMaps(Step):
     def of(cls, settings: Settings, semantic: Weights, fine: Weights) -> Self:
         """Leave the semantic stream out of the key where there is none."""
         if settings.fine.trains:
-            return cls(settings.without("features.layer", "maps.pixels", "maps.int8"), fine, fine)
+            return cls(settings.without("features.layer", "maps.int8"), fine, fine)
         return cls(settings, semantic, fine)
 
 

@@ -36,7 +36,7 @@ def task(objects_in_each, **finetune):
         for number, count in enumerate(objects_in_each)
     ]
     settings = Settings(features={"size": 32, "padding": 0}, finetune=finetune)
-    return OnWarps(weights._build("test_resnet"), sources, 1, settings)
+    return OnWarps(weights.build("test_resnet"), sources, 1, settings)
 
 
 def test_a_batch_has_32_objects_and_96_backgrounds_and_half_are_mirrored():
@@ -74,7 +74,7 @@ def test_a_pool_without_objects_borrows_some_and_moves_over_all_images():
 )
 def test_where_a_backbones_stages_begin(name, firsts):
     with torch.device("meta"):
-        model = weights._build(name).model
+        model = weights.build(name).model
     names = {parameter: name for name, parameter in model.named_parameters()}
     stages = adapt(model).eval().stages()
     assert all(

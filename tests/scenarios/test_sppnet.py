@@ -67,7 +67,7 @@ def test_odd_shapes(project, shape):
 
 
 def test_pooled_regions_feed_the_fully_connected_layers_as_they_were_trained(tmp_path):
-    pretrained = weights._build("torchvision:vgg11")
+    pretrained = weights.build("torchvision:vgg11")
     settings = resolve(read_recipe("paper-spp") | {"maps.short_sides": 224})
     file, cpu = saved(pretrained, tmp_path), Hardware("cpu")
     mapper = MapExtractor(file, settings.maps, ["pool5"], cpu, FullyConnectedLayers(file, cpu))
