@@ -22,7 +22,7 @@ from tests.project import rcnn as command
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks after importing torch")
 def test_killed_runs_resume_to_the_same_bytes(project):
-    assert survive(project, kills=2).total() >= 2
+    assert survive(project, kills=3).total() >= 3
 
 
 @pytest.mark.parametrize(

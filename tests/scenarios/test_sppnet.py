@@ -38,6 +38,7 @@ def test_only_the_maps_own_settings_rerun_the_backbone(project):
             ["propose.top=20", "pooling.grids=2,1", "pooling.method=max"], AFTER_EXTRACT
         ),
     }
+    assert computed(project.run("evaluate", *MAPS)) == {"extract": 18, **AFTER_EXTRACT}
     project.assert_tweaks_compute(MAPS, expected, workers=3)
 
 
